@@ -1,0 +1,121 @@
+//! The command line. Each command has a file with its `Args` and its `run`.
+
+mod archive;
+mod cache;
+mod collect;
+mod command;
+mod completions;
+mod diff;
+mod doctor;
+mod export;
+mod finalize;
+mod import;
+mod report;
+mod view;
+mod vtune;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::{env, io};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::result::ResultDir;
+use crate::{log, ui};
+
+/// prof's own failure, as `env` and `timeout` report theirs.
+pub const FAILURE: u8 = 125;
+
+/// A sampling profiler for code that runs somewhere else
+#[derive(Debug, Parser)]
+#[command(name = "prof", version, max_term_width = 110)]
+struct Cli {
+    /// Log what host and agent do, with each phase's time
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run or attach to a workload, here or on a target, and sample it
+    Collect(Box<collect::Args>),
+    /// Give a result's addresses their names, or better ones
+    Finalize(finalize::Args),
+    /// Print a report on a result
+    Report(report::Args),
+    /// Write a result in another tool's format
+    Export(export::Args),
+    /// Look at a result in the browser
+    View(view::Args),
+    /// Show what got slower and faster between two results
+    Diff(diff::Args),
+    /// Control a running collection
+    #[command(name = "command")]
+    Control(command::Args),
+    /// Pack a result into one file that is complete on another machine
+    Archive(archive::Args),
+    /// Make a result from an archive or a perf.data
+    Import(import::Args),
+    /// Say what works on a target, and what would enable the rest
+    Doctor(doctor::Args),
+    /// List or clean the cache of modules
+    Cache(cache::Args),
+    /// Print shell completions or the man page
+    Completions(completions::Args),
+}
+
+/// `-r`, for the commands that read a result.
+#[derive(Debug, clap::Args)]
+struct ResultArg {
+    /// The result [default: the newest in the current folder]
+    #[arg(short, long, value_name = "DIR")]
+    result_dir: Option<PathBuf>,
+}
+
+impl ResultArg {
+    fn open(&self) -> Result<ResultDir> {
+        ResultDir::open(self.result_dir.as_deref())
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = vtune::translate(env::args_os().collect()).and_then(Cli::try_parse_from);
+    match run(cli.unwrap_or_else(|usage| usage.exit())) {
+        Ok(code) => code,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => match error.downcast::<clap::Error>() {
+            Ok(usage) => usage.exit(),
+            Err(error) => {
+                ui::say(format_args!("error: {error:#}"));
+                ExitCode::from(FAILURE)
+            }
+        },
+    }
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    log::start(cli.verbose)?;
+    match cli.command {
+        Command::Collect(args) => collect::run(*args),
+        Command::Finalize(args) => finalize::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Export(args) => export::run(args),
+        Command::View(args) => view::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Control(args) => command::run(args),
+        Command::Archive(args) => archive::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Cache(args) => cache::run(args),
+        Command::Completions(args) => completions::run(args),
+    }
+}
+
+/// Only a bare I/O error counts: one with context is about something other than prof's output.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let outermost = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
+    outermost.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

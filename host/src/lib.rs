@@ -1,0 +1,21 @@
+//! The host side of prof. `docs/architecture.md` follows one command through these modules.
+
+pub mod agents;
+pub mod cache;
+pub mod cli;
+pub mod collect;
+pub mod export;
+pub mod fetch;
+pub mod finalize;
+pub mod findings;
+pub mod import;
+pub mod locate;
+pub mod log;
+pub mod profile;
+pub mod query;
+pub mod report;
+pub mod result;
+pub mod symbolize;
+pub mod transport;
+pub mod ui;
+pub mod view;

@@ -1,0 +1,67 @@
+//! What prof tells the user on stderr while it works. Bars and colour appear only on a terminal.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// One line, such as `prof: Pushing the agent`. A closed stderr is no reason to stop.
+pub fn say(message: impl Display) {
+    let line = format!("{} {}\n", console::style("prof:").for_stderr().bold(), printable(&message.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// Spells out control characters other than the line break, so that text from a target or a file
+/// cannot steer the terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    escape(text, |c| c != '\n')
+}
+
+/// As [`printable`], for a name that must stay on one line.
+pub fn printable_name(text: &str) -> Cow<'_, str> {
+    escape(text, |_| true)
+}
+
+fn escape(text: &str, applies: impl Fn(char) -> bool) -> Cow<'_, str> {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let unsafe_char = |c: char| (c.is_control() || reorders(c)) && applies(c);
+    if !text.contains(unsafe_char) {
+        return Cow::Borrowed(text);
+    }
+    text.chars().map(|c| if unsafe_char(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Progress of a step that moves `total` bytes: a bar on a terminal, else one line at its start.
+pub fn bytes_bar(step: impl Into<String>, total: u64) -> ProgressBar {
+    bar(step.into(), total, "{spinner} {prefix} {bar:24} {bytes}/{total_bytes} {bytes_per_sec} {wide_msg}")
+}
+
+/// Progress of a step that handles `total` things.
+pub fn count_bar(step: impl Into<String>, total: u64) -> ProgressBar {
+    bar(step.into(), total, "{spinner} {prefix} {bar:24} {pos}/{len} {wide_msg}")
+}
+
+/// Progress of a step of unknown length.
+pub fn spinner(step: impl Into<String>) -> ProgressBar {
+    bar(step.into(), 0, "{spinner} {prefix} {wide_msg}")
+}
+
+fn bar(step: String, total: u64, template: &str) -> ProgressBar {
+    if !io::stderr().is_terminal() {
+        say(step);
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::new(total).with_style(style).with_prefix(printable_name(&step).into_owned());
+    let bar = bar.with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(150));
+    bar
+}
+
+/// A word as the user would type it into a shell, for commands that prof suggests.
+pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    shlex::try_quote(&word).map_or_else(|_| format!("{word:?}"), Cow::into_owned)
+}

@@ -1,0 +1,9 @@
+//! What the tests share.
+
+pub mod board;
+mod sandbox;
+pub mod sshd;
+mod stacks;
+
+pub use sandbox::*;
+pub use stacks::*;
