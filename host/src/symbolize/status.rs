@@ -1,0 +1,47 @@
+//! How well a module could be named, and why.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    #[default]
+    None,
+    /// Dynamic symbols only.
+    Exports,
+    Functions,
+    /// Lines and inlined frames too.
+    Full,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Status::None => "none",
+            Status::Exports => "exports",
+            Status::Functions => "functions",
+            Status::Full => "full",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ModuleStatus {
+    pub status: Status,
+    /// The files that the names came from.
+    pub used: Vec<String>,
+    /// Every place that was searched, in order.
+    pub searched: Vec<String>,
+    pub rejected: Vec<Rejected>,
+    /// Why names or lines are missing, in a few words.
+    pub cause: Option<String>,
+    /// What would supply them.
+    pub remedy: Option<String>,
+}
+
+/// A file that has the right name or place, and cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rejected {
+    pub path: String,
+    pub reason: String,
+}
