@@ -1,1 +1,9 @@
-//! In the making.
+//! Where modules and debug files are kept: in the result, and in the user's cache.
+
+mod store;
+mod unpack;
+mod user;
+
+pub use store::{Held, Store};
+pub use unpack::unpack;
+pub use user::{Entry, LIMIT_VARIABLE, UserCache};

@@ -1,0 +1,23 @@
+//! Compressed kernel modules.
+
+use std::io::{self, Read};
+
+/// The largest real module, with its debug info, has some 600 MB.
+const MAX_UNPACKED_BYTES: u64 = 2 << 30;
+
+/// The content of an xz, zstd or gzip file; `None` for any other file.
+pub fn unpack(file: &[u8]) -> io::Result<Option<Vec<u8>>> {
+    let decoder: Box<dyn Read> = match file {
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(liblzma::bufread::XzDecoder::new(file)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file)?),
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::GzDecoder::new(file)),
+        _ => return Ok(None),
+    };
+    // No module shrinks a hundredfold, so a small file that claims to is refused early.
+    let limit = (file.len() as u64).saturating_mul(100).clamp(64 << 20, MAX_UNPACKED_BYTES);
+    let mut content = Vec::new();
+    if decoder.take(limit + 1).read_to_end(&mut content)? as u64 > limit {
+        return Err(io::Error::other(format!("it unpacks to more than the limit of {} MB", limit >> 20)));
+    }
+    Ok(Some(content))
+}
