@@ -1,0 +1,82 @@
+//! How to get from a frame to its caller, whichever source said so.
+
+use prof_protocol::Arch;
+
+use crate::registers::{Register, Roles};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Rule {
+    Step(Step),
+    /// The code is a thread's entry.
+    Outermost,
+    /// Only the chain of frame pointers can say.
+    FramePointer,
+    Missing,
+    Invalid,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Step {
+    pub cfa: Cfa,
+    /// The register that holds the caller's program counter, once the others are restored.
+    pub return_register: Register,
+    /// Registers that are not listed keep their value, but for the stack pointer, which becomes the CFA.
+    pub restores: Box<[(Register, Restore)]>,
+    pub kind: StepKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum StepKind {
+    /// The compiler described this very instruction.
+    Described,
+    /// The step counts only if it leads to the instruction after a call.
+    Inferred,
+    /// The caller was interrupted, perhaps on another stack.
+    Signal,
+}
+
+/// The canonical frame address: the stack pointer at the call.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Cfa {
+    Offset(Register, i32),
+    Expression(Box<[u8]>),
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Restore {
+    /// In memory, at this offset from the CFA.
+    Saved(i32),
+    Lost,
+    CfaPlus(i32),
+    Copy(Register),
+    SavedAtExpression(Box<[u8]>),
+    Expression(Box<[u8]>),
+}
+
+impl Step {
+    /// The step through a frame record: the caller's frame pointer, then the return address.
+    pub fn frame_record(arch: Arch) -> Step {
+        let roles = Roles::of(arch);
+        let word = i32::from(arch.pointer_size());
+        let mut restores = vec![(roles.frame_pointer, Restore::Saved(-2 * word)), (roles.pc, Restore::Saved(-word))];
+        if arch == Arch::Aarch64 {
+            // The record may lie anywhere in its frame.
+            restores.push((roles.sp, Restore::Lost));
+        }
+        Step {
+            cfa: Cfa::Offset(roles.frame_pointer, 2 * word),
+            return_register: roles.pc,
+            restores: restores.into(),
+            kind: StepKind::Inferred,
+        }
+    }
+
+    /// The offset from the CFA at which `register` is saved.
+    pub fn slot_of(&self, register: Register) -> Option<i32> {
+        self.restores.iter().find_map(|restore| match restore {
+            (saved, Restore::Saved(offset)) if *saved == register => Some(*offset),
+            _ => None,
+        })
+    }
+}
