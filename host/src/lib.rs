@@ -12,6 +12,7 @@ pub mod import;
 pub mod locate;
 pub mod log;
 pub mod profile;
+pub mod push;
 pub mod query;
 pub mod report;
 pub mod result;

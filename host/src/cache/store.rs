@@ -69,6 +69,9 @@ impl Store {
             return Ok(());
         }
         let name = file_name(identity, role);
+        if path.starts_with(prof_elf::places::DEBUG_DIR) {
+            return self.keep_installed(&mut file, &name);
+        }
         // Only the cache's files are safe to share: any other may be overwritten in place.
         if self.cache_folder().is_some_and(|cache| path.starts_with(cache)) {
             return share(path, self.result_folder()?, &name);
@@ -76,6 +79,20 @@ impl Store {
         let mut draft = self.draft()?;
         io::copy(&mut file, draft.as_file_mut())?;
         publish(draft, &self.modules.join(name))
+    }
+
+    /// The host's own debug files are found again where they are, until their package is upgraded.
+    /// That is worth one copy for all results, but not one for each.
+    fn keep_installed(&self, file: &mut File, name: &str) -> io::Result<()> {
+        let Some(cache) = self.cache_folder().filter(|cache| create_private(cache).is_ok()) else { return Ok(()) };
+        let (cached, size) = (cache.join(name), file.metadata()?.len());
+        if !fs::metadata(&cached).is_ok_and(|cached| cached.len() == size) {
+            let Ok(mut draft) = draft_in(cache) else { return Ok(()) };
+            let _ = io::copy(file, draft.as_file_mut()).and_then(|_| publish(draft, &cached));
+            self.cache_grew.store(true, Ordering::Relaxed);
+        }
+        let _ = link(&cached, self.result_folder()?, name);
+        Ok(())
     }
 
     /// As [`keep`](Self::keep), for content that is in no file.
@@ -91,8 +108,8 @@ impl Store {
         draft_in(self.result_folder()?)
     }
 
-    /// Puts a checked file that the target itself sent into the result and the cache. Nothing
-    /// else enters the cache, so a result cannot poison it.
+    /// Puts a checked file that the target itself sent into the result and the cache. No file of a
+    /// result or search dir enters the cache, so they cannot poison it.
     pub fn add_from_target(&self, identity: &Identity, role: Role, draft: NamedTempFile) -> io::Result<()> {
         let name = file_name(identity, role);
         if role == Role::JitMap {
@@ -109,6 +126,12 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// The bytes that the user may still write beside the result, where the file system says.
+    pub fn free_space(&self) -> Option<u64> {
+        let volume = rustix::fs::statvfs(&self.modules).ok().filter(|volume| volume.f_blocks > 0)?;
+        Some(volume.f_bavail.saturating_mul(volume.f_frsize))
     }
 
     /// Enforces the cache's size bound, if anything was added.
@@ -189,19 +212,22 @@ fn publish(draft: NamedTempFile, path: &Path) -> io::Result<()> {
 
 /// Makes `source` appear as `name` in `folder`: by a hard link, or across file systems by a copy.
 fn share(source: &Path, folder: &Path, name: &str) -> io::Result<()> {
-    let path = folder.join(name);
-    let linked = match fs::hard_link(source, &path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            let link =
-                tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(folder, |link| fs::hard_link(source, link));
-            // The draft's name is removed afterwards: renaming a link onto its twin does nothing.
-            link.and_then(|link| fs::rename(link.path(), &path))
-        }
-        outcome => outcome,
-    };
-    linked.or_else(|_| {
+    link(source, folder, name).or_else(|_| {
         let mut draft = draft_in(folder)?;
         io::copy(&mut File::open(source)?, draft.as_file_mut())?;
-        publish(draft, &path)
+        publish(draft, &folder.join(name))
     })
+}
+
+fn link(source: &Path, folder: &Path, name: &str) -> io::Result<()> {
+    let path = folder.join(name);
+    match fs::hard_link(source, &path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            let link =
+                tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(folder, |link| fs::hard_link(source, link))?;
+            // The draft's name is removed afterwards: renaming a link onto its twin does nothing.
+            fs::rename(link.path(), path)
+        }
+        outcome => outcome,
+    }
 }

@@ -15,17 +15,20 @@ use crate::{Identity, Module, OsBytes};
 pub const MAX_BUILD_ID_BYTES: usize = 64;
 /// The most text for one kernel's symbols, and for one process's JIT map.
 pub const MAX_TEXT_BYTES: u64 = 1 << 30;
+pub const MAX_PIECE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FileRequest {
     /// Offer these modules of an earlier collection, as far as the target still has them.
     Look(Vec<Module>),
-    /// The agent sends the `wanted` files and forgets the `declined` ones.
-    Answer { wanted: Vec<FileId>, declined: Vec<FileId> },
+    /// The agent sends the `wanted` files and forgets the `declined` ones. For a host that is
+    /// `nearby`, on the same machine, it spends no time on compressing.
+    Answer { wanted: Vec<FileId>, declined: Vec<FileId>, nearby: bool },
     /// Asks for one more offer, with the `.dwo` files of a module that was offered.
     FindSplitUnits { module: Identity, units: Vec<SplitUnit> },
-    /// Unpack `Stream::Push` into a fresh run folder, if possible under the given one.
-    Push { under: Option<OsBytes> },
+    /// Unpack `Stream::Push`, a tar stream under zstd with files of `size` bytes in all, into a
+    /// fresh run folder. That goes `under` the given folder, or one of the agent's choice.
+    Push { under: Option<OsBytes>, size: u64 },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,7 +48,7 @@ pub struct Offer {
     pub files: Vec<OfferedFile>,
     /// Where the agent looked for a debug file in vain.
     pub searched: Vec<OsBytes>,
-    /// Why the module's own file is not among them, in words for the user.
+    /// Why the module's own file or map is not among them, in words for the user.
     pub problem: Option<String>,
 }
 
