@@ -11,6 +11,7 @@ pub mod findings;
 pub mod import;
 pub mod locate;
 pub mod log;
+pub mod numbering;
 pub mod profile;
 pub mod push;
 pub mod query;

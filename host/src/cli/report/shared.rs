@@ -1,0 +1,147 @@
+//! The options that `report`, `export` and `diff` have in common.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+
+use crate::profile::Profile;
+use crate::query::{Filter, Metric, Query, Selection, Subject, TimeRange};
+use crate::report::{Format, Output};
+use crate::ui;
+
+#[derive(Debug, clap::Args)]
+pub struct QueryArgs {
+    /// Keep only samples with KEY=VALUE, or KEY!=VALUE. Takes the keys of --group-by, which test the sampled
+    /// code, and `stack`, for a function anywhere in the stack
+    #[arg(long, value_name = "KEY=VALUE")]
+    filter: Vec<Filter>,
+    /// Keep only samples from this span, in seconds since the start; either end may be left out
+    #[arg(long, value_name = "FROM:TO")]
+    time_filter: Option<TimeRange>,
+    /// What to sum: cpu, wait, blocked, preempted, or an event's name
+    #[arg(long, value_name = "NAME", default_value = "cpu")]
+    metric: String,
+    /// Charge inlined functions to their callers
+    #[arg(long)]
+    fold_inlines: bool,
+}
+
+impl QueryArgs {
+    pub fn select(&self, profile: &Profile, more: Option<Filter>) -> Result<Selection> {
+        let metrics = Metric::available(profile);
+        let Some(&(_, metric)) = metrics.iter().find(|(name, _)| name.eq_ignore_ascii_case(&self.metric)) else {
+            let names: Vec<_> = metrics.iter().map(|(name, _)| *name).collect();
+            bail!(
+                "{} did not measure `{}`, only {}; waits need `prof collect -a threading`, and events --event NAME",
+                profile.result_path().display(),
+                self.metric,
+                names.join(", ")
+            );
+        };
+        let filters = self.filter.iter().cloned().chain(more).collect();
+        let query = Query { filters, time: self.time_filter, metric, fold_inlines: self.fold_inlines };
+        let selection = Selection::new(profile, query);
+        explain_if_empty(&selection);
+        Ok(selection)
+    }
+}
+
+fn explain_if_empty(selection: &Selection) {
+    let Query { filters, time, .. } = selection.query();
+    if (filters.is_empty() && time.is_none()) || selection.sampled().samples > 0 {
+        return;
+    }
+    let on_function = filters.iter().find(|it| it.subject == Subject::Key(crate::query::Key::Function) && !it.negated);
+    let hint = match (on_function, time, selection.profile().run().elapsed_ns()) {
+        (Some(filter), ..) => {
+            format!("to keep what a function calls too, use --filter stack={}", ui::shell_word(&filter.value))
+        }
+        (_, Some(_), Some(elapsed)) => format!("the run took {:.3} s", crate::query::seconds(elapsed)),
+        _ => "`prof report hotspots --group-by KEY` lists a key's values".to_owned(),
+    };
+    ui::say(format_args!("no sample passes the filters; {hint}"));
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Destination {
+    /// Write to FILE, and not to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Destination {
+    fn file(&self) -> Option<&PathBuf> {
+        self.output.as_ref().filter(|path| path.as_os_str() != "-")
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.file().is_none() && io::IsTerminal::is_terminal(&io::stdout())
+    }
+
+    pub fn write<T>(&self, write: impl FnOnce(&mut dyn Write) -> Result<T>) -> Result<T> {
+        let buffered = |out: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(64 << 10, out);
+            let value = write(&mut out)?;
+            out.flush()?;
+            Ok(value)
+        };
+        match self.file() {
+            None => buffered(&mut io::stdout().lock()),
+            Some(path) => (File::create(path).map_err(Into::into).and_then(|mut file| buffered(&mut file)))
+                .with_context(|| format!("cannot write {}", path.display())),
+        }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct TableArgs {
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    pub format: Format,
+    /// One character, or comma, semicolon, colon, tab or space
+    #[arg(long, value_name = "CHAR", default_value = "comma", value_parser = delimiter)]
+    csv_delimiter: u8,
+    /// Show only the first N rows, or all for 0 [default: all, or a screenful of text on a terminal]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    destination: Destination,
+}
+
+impl TableArgs {
+    /// The limit that was given, or else `default`.
+    pub fn limit_or(&self, default: usize) -> usize {
+        self.limit.map_or(default, |limit| if limit == 0 { usize::MAX } else { limit })
+    }
+
+    /// The limit that was given. Without one, text on a terminal gets `screenful` rows.
+    pub fn limit(&self, screenful: usize) -> usize {
+        self.limit_or(if self.format == Format::Text && self.destination.is_terminal() {
+            screenful
+        } else {
+            usize::MAX
+        })
+    }
+
+    pub fn write<T>(&self, write: impl FnOnce(&mut Output) -> Result<T>) -> Result<T> {
+        self.destination.write(|out| {
+            let text = Output::text(out, self.destination.is_terminal().then(console::Term::stdout));
+            write(&mut Output { format: self.format, csv_delimiter: self.csv_delimiter, ..text })
+        })
+    }
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.to_lowercase().as_str() {
+        "comma" => Ok(b','),
+        "semicolon" => Ok(b';'),
+        "colon" => Ok(b':'),
+        "tab" | "\\t" => Ok(b'\t'),
+        "space" => Ok(b' '),
+        _ => match text.as_bytes() {
+            &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+            _ => Err("use one ASCII character other than a quote, or comma, semicolon, colon, tab or space"),
+        },
+    }
+}

@@ -1,0 +1,63 @@
+//! Data that should be in the result and is not.
+
+use std::collections::BTreeSet;
+
+use prof_protocol::Finding;
+
+use super::{count, name_ranks};
+use crate::profile::{Run, Stream};
+use crate::query::seconds;
+
+/// A job size above this comes from a damaged or mistaken environment.
+const MAX_JOB_SIZE: u32 = 1 << 22;
+
+pub(super) fn incomplete(run: &Run) -> Option<Finding> {
+    let parts: Vec<String> = [cut_off, damaged, without_start, missing_ranks].iter().filter_map(|it| it(run)).collect();
+    (!parts.is_empty())
+        .then(|| Finding::new("incomplete-result", format!("The result is incomplete. {}", parts.join(" "))))
+}
+
+fn cut_off(run: &Run) -> Option<String> {
+    let unended: Vec<&Stream> = run.streams.iter().filter(|stream| stream.end.is_none()).collect();
+    let after = unended.iter().map(|stream| stream.elapsed_ns().unwrap_or(0)).min()?;
+    let ranks: Vec<u32> = unended.iter().filter_map(|stream| stream.rank()).collect();
+    let whose = if ranks.is_empty() { "The data".to_owned() } else { format!("{}: the data", name_ranks(ranks)) };
+    Some(format!(
+        "{whose} breaks off after {:.1} s, since the collection is still running, prof or its agent was killed, the \
+         connection was lost or the disk filled up. Everything before that is valid; collect again for the rest.",
+        seconds(after)
+    ))
+}
+
+fn damaged(run: &Run) -> Option<String> {
+    // Without an end, trailing bytes are only the write that was cut off.
+    let bytes = run.sum(|it| Some(it.damaged_bytes.saturating_add(it.end.map_or(0, |_| it.trailing_bytes))))?;
+    let samples = run.sum(|stream| Some(stream.damaged_samples))?;
+    (bytes > 0 || samples > 0).then(|| {
+        format!(
+            "Part of the raw data is damaged or missing: {} could not be read, and {} lost. The rest is intact; if \
+             the result was copied, copy it again.",
+            count(bytes, "byte"),
+            count(samples, "sample") + if samples == 1 { " was" } else { " were" },
+        )
+    })
+}
+
+fn without_start(run: &Run) -> Option<String> {
+    run.streams.iter().find(|stream| stream.start.is_none() && stream.samples > 0).map(|stream| {
+        let interval_ms = stream.interval_ns() as f64 / 1e6;
+        format!("The record of the sampling interval is lost, so times assume {interval_ms} ms; shares are unaffected.")
+    })
+}
+
+fn missing_ranks(run: &Run) -> Option<String> {
+    let size = run.starts().filter_map(|start| start.rank?.job_size).max().filter(|&size| size <= MAX_JOB_SIZE)?;
+    let present: BTreeSet<u32> = run.streams.iter().filter_map(Stream::rank).collect();
+    let missing: Vec<u32> = (0..size).filter(|rank| !present.contains(rank)).collect();
+    (!missing.is_empty()).then(|| {
+        format!(
+            "{} of {size} left no data: see the job's output for why, and check that all nodes share the result folder.",
+            name_ranks(missing)
+        )
+    })
+}

@@ -1,0 +1,155 @@
+//! How well the samples cover what the workload did.
+
+use prof_protocol::{Analysis, Finding, Sampler, Scope};
+
+use super::count;
+use crate::profile::{Run, Stream};
+use crate::query::{seconds, share};
+
+/// With fewer samples, a share can be wrong by more than 10 points.
+const ENOUGH_SAMPLES: u64 = 100;
+/// CPU time of fewer intervals than this may go unsampled by chance alone.
+const CHANCE_INTERVALS: u64 = 20;
+const SHORTEST_INTERVAL_NS: u64 = 10_000;
+/// A run that is shorter waits mostly for its own start.
+const LONG_ENOUGH_TO_WAIT_NS: u64 = 400_000_000;
+
+fn interval_ns(run: &Run) -> u64 {
+    run.streams.iter().map(Stream::interval_ns).max().unwrap_or(Stream::DEFAULT_INTERVAL_NS)
+}
+
+/// The option for the longest round interval that is at most `ns`, if that is shorter than the run's.
+fn shorter_interval(run: &Run, ns: u64) -> Option<String> {
+    let ns = ns.max(SHORTEST_INTERVAL_NS);
+    let decade = 10_u64.pow(ns.ilog10());
+    let round = decade * [5, 2, 1].into_iter().find(|&step| step <= ns / decade)?;
+    (round < interval_ns(run)).then(|| format!("--sampling-interval {}", round as f64 / 1e6))
+}
+
+fn percent(part: u64, whole: u64) -> String {
+    format!("{:.0}%", 100.0 * share(part, whole).min(1.0))
+}
+
+/// System time that could not be sampled.
+fn hidden_system_ns(stream: &Stream) -> Option<u64> {
+    stream.start.as_ref().filter(|start| !start.kernel_sampled)?;
+    stream.totals.as_ref()?.system_time_ns
+}
+
+pub(super) fn short_run(run: &Run) -> Option<Finding> {
+    let (samples, cpu_ns) = (run.samples(), run.cpu_time_ns()?);
+    // Much CPU time and few samples has another cause, and another finding.
+    if samples >= ENOUGH_SAMPLES || cpu_ns / interval_ns(run) >= 2 * ENOUGH_SAMPLES {
+        return None;
+    }
+    let effect = match samples {
+        0 => "gave no sample".to_owned(),
+        _ => format!("gave only {}, too few for the percentages to mean much", count(samples, "sample")),
+    };
+    let faster = shorter_interval(run, cpu_ns / (4 * ENOUGH_SAMPLES))
+        .filter(|_| cpu_ns >= ENOUGH_SAMPLES * SHORTEST_INTERVAL_NS * 5);
+    let message = format!(
+        "The run was short: {:.3} s of CPU time {effect}. Give the workload more to do{}.",
+        seconds(cpu_ns),
+        faster.map_or(String::new(), |option| format!(", or use {option}"))
+    );
+    Some(Finding::new("short-run", message))
+}
+
+pub(super) fn mostly_waited(run: &Run) -> Option<Finding> {
+    let start = run.start()?;
+    let active_ns = run.total(|totals| totals.elapsed_ns.saturating_sub(totals.paused_ns))?;
+    let cpu_ns = run.cpu_time_ns()?;
+    let expected = start.analysis == Analysis::Threading || start.scope == Scope::System;
+    if expected || active_ns / (run.streams.len() as u64) < LONG_ENOUGH_TO_WAIT_NS || share(cpu_ns, active_ns) >= 0.25 {
+        return None;
+    }
+    let message = format!(
+        "The workload mostly waited: it was on a CPU for {:.3} s of {:.3} s ({}), and this profile shows only that \
+         part. To see where it waits for locks, I/O, sleep or a busy CPU, collect with -a threading.",
+        seconds(cpu_ns),
+        seconds(active_ns),
+        percent(cpu_ns, active_ns)
+    );
+    Some(Finding::new("mostly-waited", message))
+}
+
+pub(super) fn lost_samples(run: &Run) -> Option<Finding> {
+    let (lost, throttles) = (run.total(|totals| totals.lost_samples)?, run.total(|totals| totals.throttles)?);
+    let all = lost.saturating_add(run.samples());
+    let mut causes = Vec::new();
+    if share(lost, all) >= 0.001 {
+        causes.push(format!(
+            "{lost} of {all} samples ({:.1}%) were lost, because they came faster than the agent could take or send them.",
+            100.0 * share(lost, all)
+        ));
+    }
+    if throttles > 0 {
+        causes.push(format!(
+            "The kernel throttled sampling {}, because it exceeded kernel.perf_event_max_sample_rate.",
+            count(throttles, "time")
+        ));
+    }
+    let message = format!(
+        "{} Their time counts as [unsampled]. Use a longer interval, such as --sampling-interval {}.",
+        causes.join(" "),
+        interval_ns(run) as f64 * 4.0 / 1e6
+    );
+    (!causes.is_empty()).then(|| Finding::new("lost-samples", message))
+}
+
+pub(super) fn unsampled_time(run: &Run) -> Option<Finding> {
+    let (cpu_ns, unsampled_ns, interval) = (run.cpu_time_ns()?, run.sum(Stream::unsampled_ns)?, interval_ns(run));
+    let unexplained_ns = run.sum(|stream| {
+        let lost = stream.totals.as_ref()?.lost_samples.saturating_add(stream.damaged_samples);
+        let explained = lost.saturating_mul(stream.interval_ns()).saturating_add(hidden_system_ns(stream).unwrap_or(0));
+        Some(stream.unsampled_ns()?.saturating_sub(explained))
+    })?;
+    if unexplained_ns / interval < CHANCE_INTERVALS || share(unexplained_ns, cpu_ns) < 0.05 {
+        return None;
+    }
+    let fact = match run.samples() {
+        0 => format!("The workload used {:.3} s of CPU time, yet no sample came.", seconds(cpu_ns)),
+        _ => format!("{:.3} s of CPU time ({}) is [unsampled].", seconds(unsampled_ns), percent(unsampled_ns, cpu_ns)),
+    };
+    let threads = run.total(|totals| totals.threads)?.max(1);
+    // Each thread leaves up to one interval unsampled, so that is the most that short threads can explain.
+    let cause = if unexplained_ns / threads <= 2 * interval {
+        let remedy = shorter_interval(run, (unexplained_ns / threads).min(interval) / 4);
+        format!(
+            "A thread's first sample comes after {} ms on a CPU, and the {} threads and processes here were short. {}",
+            interval as f64 / 1e6,
+            threads,
+            remedy.map_or("Let each run longer.".to_owned(), |option| format!("Use {option} to see them.")),
+        )
+    } else if run.total(|totals| totals.throttles)? > 0 {
+        "The kernel throttled the sampling; use a longer --sampling-interval.".to_owned()
+    } else if run.start()?.sampler == Sampler::Ptrace {
+        "The ptrace sampler cannot see a process's start and exit, or a setuid program; `prof doctor` says what \
+         would enable perf events."
+            .to_owned()
+    } else {
+        "The target did not deliver its sampling interrupts, as happens in a busy virtual machine or at a very short \
+         interval. Try a longer --sampling-interval or --sampler ptrace, and see `prof doctor`."
+            .to_owned()
+    };
+    Some(Finding::new("unsampled-time", format!("{fact} {cause}")))
+}
+
+pub(super) fn kernel_time_hidden(run: &Run) -> Option<Finding> {
+    let (system_ns, cpu_ns) = (run.sum(hidden_system_ns)?, run.cpu_time_ns()?);
+    if system_ns / interval_ns(run) < CHANCE_INTERVALS / 2 || share(system_ns, cpu_ns) < 0.05 {
+        return None;
+    }
+    let counted = match run.start()?.sampler {
+        Sampler::Perf => "It counts as [unsampled].",
+        Sampler::Ptrace => "It is charged to the functions that made the system calls.",
+    };
+    let message = format!(
+        "Only user space could be sampled, so {:.3} s of system time ({} of the CPU time) has no kernel stacks. \
+         {counted} To see it, collect as root, or with kernel.perf_event_paranoid at 1 or less on the target.",
+        seconds(system_ns),
+        percent(system_ns, cpu_ns)
+    );
+    Some(Finding::new("kernel-time-hidden", message))
+}

@@ -1,0 +1,137 @@
+//! Shorter forms of C++ and Rust function names.
+
+use std::borrow::Cow;
+
+use console::measure_text_width;
+
+pub const ELLIPSIS: char = '…';
+
+/// Whether the user's `wanted` means `function`: its whole name, or that without parameters, template
+/// arguments or leading scopes.
+pub fn matches(function: &str, wanted: &str) -> bool {
+    if function == wanted {
+        return true;
+    }
+    let innermost = wanted.split(['<', '(']).next().and_then(|plain| plain.rsplit("::").next()).unwrap_or(wanted);
+    if wanted.is_empty() || !function.contains(innermost) {
+        return false;
+    }
+    let ends_in_wanted = |name: &str| {
+        let name = name.trim_end_matches(" const").trim_end_matches("::");
+        name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with("::") || rest.ends_with(' '))
+    };
+    let without_parameters = collapse(function, ('(', ')'), 0, None);
+    [function, &without_parameters, &collapse(&without_parameters, ('<', '>'), 0, None)].into_iter().any(ends_in_wanted)
+}
+
+/// Fits `function` into `width` cells. Template arguments go first, from the deepest, then parameters,
+/// then the outer scopes.
+pub fn shorten(function: &str, width: usize) -> Cow<'_, str> {
+    let fits = |name: &str| measure_text_width(name) <= width;
+    if fits(function) {
+        return Cow::Borrowed(function);
+    }
+    let mut name = String::new();
+    for depth in [2, 1, 0] {
+        name = collapse(function, ('<', '>'), depth, Some(ELLIPSIS));
+        if fits(&name) {
+            return Cow::Owned(name);
+        }
+    }
+    Cow::Owned(keep_end(&collapse(&name, ('(', ')'), 0, Some(ELLIPSIS)), width).into_owned())
+}
+
+/// Fits `text` into `width` cells by cutting its start.
+pub fn keep_end(text: &str, width: usize) -> Cow<'_, str> {
+    if measure_text_width(text) <= width {
+        return Cow::Borrowed(text);
+    }
+    let mut used = 1;
+    let fitting = text.char_indices().rev().take_while(|(_, c)| {
+        used += measure_text_width(c.encode_utf8(&mut [0; 4]));
+        used <= width
+    });
+    let start = fitting.last().map_or(text.len(), |(index, _)| index);
+    Cow::Owned(format!("{ELLIPSIS}{}", &text[start..]))
+}
+
+/// Replaces what lies in brackets deeper than `keep` with `filler`. Without one, the brackets go too.
+fn collapse(name: &str, (open, close): (char, char), keep: usize, filler: Option<char>) -> String {
+    let mut short = String::new();
+    // For each open bracket, whether it counts. Rust's `<T as Trait>::f` and `(anonymous namespace)` do not.
+    let mut brackets = Vec::new();
+    let mut depth = 0;
+    for (index, c) in name.char_indices() {
+        let (before, rest) = name.split_at(index);
+        let in_operator = (c == open || c == close)
+            && (before.trim_end_matches([open, close, '=']).ends_with("operator")
+                && before.len() > 7
+                && !before.ends_with("operator()")
+                || c == '>' && before.ends_with('-'));
+        let hidden_before = depth > keep;
+        if c == open && !in_operator {
+            let counts = index > 0 && !rest.starts_with("(anonymous") && !rest.starts_with("<impl ");
+            brackets.push(counts);
+            depth += usize::from(counts);
+        } else if c == close && !in_operator {
+            depth -= usize::from(brackets.pop().unwrap_or(false));
+        }
+        match (hidden_before, depth > keep, filler) {
+            (false, false, _) | (true, false, Some(_)) => short.push(c),
+            (false, true, Some(_)) if rest[1..].starts_with(close) => short.push(c),
+            (false, true, Some(filler)) => short.extend([c, filler]),
+            _ => {}
+        }
+    }
+    short
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PUSH: &str = "std::vector<std::pair<int, std::vector<char>>>::push_back(std::pair<int, char> const&)";
+
+    #[test]
+    fn template_arguments_go_first() {
+        assert_eq!(shorten(PUSH, 200), PUSH);
+        assert_eq!(shorten(PUSH, 70), "std::vector<std::pair<…>>::push_back(std::pair<int, char> const&)");
+        assert_eq!(shorten(PUSH, 50), "std::vector<…>::push_back(std::pair<…> const&)");
+        assert_eq!(shorten(PUSH, 30), "std::vector<…>::push_back(…)");
+        assert_eq!(shorten(PUSH, 15), "…::push_back(…)");
+    }
+
+    #[test]
+    fn operators_and_trait_scopes_are_no_template_arguments() {
+        assert_eq!(shorten("Matrix<double, 3>::operator<<(int)", 30), "Matrix<…>::operator<<(int)");
+        assert_eq!(shorten("Pointer<Something>::operator->()", 30), "Pointer<…>::operator->()");
+        assert_eq!(shorten("Less<Something>::operator()(Something, Something)", 30), "Less<…>::operator()(…)");
+        assert_eq!(shorten("<Vec<(u32, fn() -> u64)> as Drop>::drop", 30), "<Vec<…> as Drop>::drop");
+        assert_eq!(shorten("(anonymous namespace)::run(int, int, int)", 30), "(anonymous namespace)::run(…)");
+    }
+
+    #[test]
+    fn a_name_matches_without_its_decorations() {
+        for wanted in [PUSH, "push_back", "vector::push_back", "std::vector::push_back"] {
+            assert!(matches(PUSH, wanted), "{wanted}");
+        }
+        for wanted in ["back", "vector", "pair", ""] {
+            assert!(!matches(PUSH, wanted), "{wanted}");
+        }
+        assert!(matches("double Grid::at<3>(int) const", "Grid::at<3>"));
+        assert!(matches("core::ptr::drop_in_place::<Foo>", "drop_in_place"));
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
+
+        #[test]
+        fn any_name_fits(name in "(operator|[<>()=:é漢a -]){0,40}", width in 1_usize..50) {
+            proptest::prop_assert!(measure_text_width(&shorten(&name, width)) <= width);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The samples that a query picks.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::filter::passes;
+use super::{Cost, Filter, GroupId, Key, Metric, Query, Subject};
+use crate::profile::{Columns, NONE, Profile};
+
+pub struct Selection {
+    profile: Profile,
+    query: Query,
+    /// Whether each track, frame and stack passes. The last two are `None` where all do.
+    tracks: Vec<bool>,
+    frames: Option<Vec<bool>>,
+    stacks: Option<Vec<bool>>,
+    /// Those that the CPU filters name, and whether it is these that pass or all others.
+    cpus: (Vec<u32>, bool),
+    ticks: Range<u64>,
+    /// For each stack, the cost of all before it; then that of all.
+    cost_before: OnceLock<Vec<Cost>>,
+}
+
+impl Selection {
+    pub fn new(profile: &Profile, query: Query) -> Self {
+        let (columns, meta) = (profile.columns(), profile.meta());
+        let on = |wanted: fn(Key) -> bool| -> Vec<&Filter> {
+            query.filters.iter().filter(|filter| matches!(filter.subject, Subject::Key(key) if wanted(key))).collect()
+        };
+        let pass =
+            |filters: &[&Filter], group| passes(filters, |index| filters[index].names(&columns, &meta.run, group));
+
+        let on_thread = on(|key| !key.is_code() && key != Key::Cpu);
+        let tracks = columns.tracks.iter().map(|track| {
+            query.metric.includes(track.event, &meta.events[track.event as usize])
+                && pass(&on_thread, GroupId::of_thread(track.thread))
+        });
+        let tracks = tracks.collect();
+
+        let on_code = on(Key::is_code);
+        let frames = (!on_code.is_empty())
+            .then(|| (0..columns.frames.len() as u32).map(|frame| pass(&on_code, GroupId::of_frame(frame))).collect());
+
+        let on_cpu = on(|key| key == Key::Cpu);
+        let only_named = on_cpu.iter().any(|filter| !filter.negated);
+        let named = on_cpu.iter().filter_map(|filter| filter.value.parse().ok());
+        let named =
+            named.filter(|&cpu| pass(&on_cpu, GroupId::Sampled { frame: NONE, thread: NONE, cpu }) == only_named);
+        let cpus = (named.collect(), only_named);
+
+        let tick = |ns: u64| ns.div_ceil(meta.tick_ns);
+        let ticks = query.time.map_or(0..u64::MAX, |time| tick(time.from_ns)..tick(time.to_ns));
+        let cost_before = OnceLock::new();
+        let mut selection =
+            Selection { profile: profile.clone(), query, tracks, frames, stacks: None, cpus, ticks, cost_before };
+        selection.stacks = selection.passing_stacks();
+        selection
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    pub fn query(&self) -> &Query {
+        &self.query
+    }
+
+    /// The same samples' threads, times and stacks, for another metric.
+    pub fn with_metric(&self, metric: Metric) -> Selection {
+        Selection::new(&self.profile, Query { metric, ..self.query.clone() })
+    }
+
+    /// The cost of all picked samples.
+    pub fn sampled(&self) -> Cost {
+        self.cost_before().last().copied().unwrap_or_default()
+    }
+
+    /// The CPU time that no sample covers. It is known by stream only, so a filter on anything but rank and
+    /// host leaves it out.
+    pub fn unsampled_ns(&self) -> u64 {
+        self.unsampled_by_stream().fold(0, |sum, (_, ns)| ns.saturating_add(sum))
+    }
+
+    /// What shares are shares of: the samples and the unsampled time.
+    pub fn whole(&self) -> u64 {
+        self.sampled().amount.saturating_add(self.unsampled_ns())
+    }
+
+    pub(super) fn unsampled_by_stream(&self) -> impl Iterator<Item = (u32, u64)> {
+        let (columns, run) = (self.profile.columns(), self.profile.run());
+        let filters: Vec<&Filter> = self.query.filters.iter().collect();
+        let known = self.query.metric == Metric::CpuTime
+            && self.query.time.is_none()
+            && filters.iter().all(|filter| matches!(filter.subject, Subject::Key(Key::Rank | Key::Host)));
+        (0..).zip(&run.streams).filter_map(move |(stream, facts)| {
+            let names = |index: usize| filters[index].names(&columns, run, GroupId::Unsampled { stream });
+            Some((stream, facts.unsampled_ns().filter(|&ns| ns > 0 && known && passes(&filters, names))?))
+        })
+    }
+
+    /// Calls `visit` with the index and cost of each picked sample.
+    #[inline]
+    pub fn for_each_sample(&self, mut visit: impl FnMut(usize, Cost)) {
+        let columns = self.profile.columns();
+        let (cpus, only_named) = &self.cpus;
+        let (any_time, any_cpu) = (self.query.time.is_none(), cpus.is_empty() && !only_named);
+        for (sample, (&track, &amount)) in columns.sample_track.iter().zip(columns.sample_amount).enumerate() {
+            if self.tracks[track as usize]
+                && (any_time || self.ticks.contains(&columns.sample_time[sample].into()))
+                && (any_cpu || cpus.contains(&columns.sample_cpu[sample]) == *only_named)
+                && self.stacks.as_ref().is_none_or(|stacks| stacks[columns.sample_stack[sample] as usize])
+            {
+                visit(sample, Cost { amount, samples: 1 });
+            }
+        }
+    }
+
+    /// A location's frames as this query sees them, outermost first.
+    #[inline]
+    pub fn frames_of(&self, columns: &Columns, location: u32) -> Range<u32> {
+        let frames = columns.frames_of(location);
+        if self.query.fold_inlines { frames.start..frames.start + 1 } else { frames }
+    }
+
+    /// Whether a frame agrees with the filters on code.
+    pub(super) fn shows(&self, frame: u32) -> bool {
+        self.frames.as_ref().is_none_or(|frames| frames[frame as usize])
+    }
+
+    pub(super) fn cost_before(&self) -> &[Cost] {
+        self.cost_before.get_or_init(|| {
+            let columns = self.profile.columns();
+            let mut costs = vec![Cost::default(); columns.stack_node.len() + 1];
+            self.for_each_sample(|sample, cost| costs[columns.sample_stack[sample] as usize] += cost);
+            let mut sum = Cost::default();
+            for cost in &mut costs {
+                sum += std::mem::replace(cost, sum);
+            }
+            costs
+        })
+    }
+
+    /// The node and cost of each stack in `range` that has a picked sample, in preorder.
+    pub(super) fn stacks_in(&self, range: Range<usize>) -> impl Iterator<Item = (u32, Cost)> + Clone {
+        let costs = self.cost_before()[range.start..=range.end].windows(2).map(|pair| pair[1] - pair[0]);
+        self.profile.columns().stack_node[range].iter().copied().zip(costs).filter(|(_, cost)| cost.samples > 0)
+    }
+
+    fn passing_stacks(&self) -> Option<Vec<bool>> {
+        let columns = self.profile.columns();
+        let on_stack: Vec<_> = self.query.filters.iter().filter(|filter| filter.subject == Subject::Stack).collect();
+        if on_stack.is_empty() && self.frames.is_none() {
+            return None;
+        }
+        let holding: Vec<_> = on_stack.iter().map(|filter| self.stacks_through(filter)).collect();
+        let passing = columns.stack_node.iter().enumerate().map(|(stack, &node)| {
+            self.shows(self.frames_of(&columns, columns.node_location[node as usize]).end - 1)
+                && passes(&on_stack, |filter| holding[filter][stack])
+        });
+        Some(passing.collect())
+    }
+
+    /// For each stack, whether it holds a function that `filter` names.
+    fn stacks_through(&self, filter: &Filter) -> Vec<bool> {
+        let (columns, run) = (self.profile.columns(), self.profile.run());
+        let mut functions = vec![None; columns.functions.len()];
+        let mut named = |frame: u32| {
+            *functions[columns.frames[frame as usize].function as usize].get_or_insert_with(|| {
+                columns.function_of(frame).kind != crate::profile::Function::PROCESS
+                    && filter.names(&columns, run, GroupId::of_frame(frame))
+            })
+        };
+        let locations: Vec<bool> =
+            (0..columns.locations.len() as u32).map(|location| columns.frames_of(location).any(&mut named)).collect();
+        let mut holding = vec![false; columns.stack_node.len()];
+        let mut node = 0;
+        while let Some(&location) = columns.node_location.get(node) {
+            let mut next = node + 1;
+            if locations[location as usize] {
+                next = columns.node_end[node] as usize;
+                holding[columns.node_stacks[node] as usize..columns.node_stacks[next] as usize].fill(true);
+            }
+            node = next;
+        }
+        holding
+    }
+}

@@ -1,0 +1,262 @@
+//! Call trees by function, in either direction, made only as far as they are asked for.
+//!
+//! The profile's tree has a node for each address. A row of a call tree is a set of cursors into it, which
+//! all stand on a frame of one function; its children come from moving each cursor one frame on.
+
+use std::cmp::Reverse;
+use std::convert::Infallible;
+
+use serde::Serialize;
+
+use super::{Cost, Selection};
+use crate::profile::{Columns, Function, NONE};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    /// From the processes to the sampled functions. With a minimum cost, this is a flame graph's data.
+    TopDown,
+    /// From the sampled functions to their callers.
+    BottomUp,
+}
+
+/// How much of a tree to make.
+#[derive(Clone, Copy, Debug)]
+pub struct Pruning {
+    /// How many levels. 1 gives the children alone.
+    pub levels: usize,
+    /// Rows with a smaller total are left out.
+    pub min_amount: u64,
+    /// How many rows the first level may have.
+    pub first_level_rows: usize,
+}
+
+impl Pruning {
+    pub const NONE: Pruning = Pruning { levels: usize::MAX, min_amount: 0, first_level_rows: usize::MAX };
+    pub const CHILDREN: Pruning = Pruning { levels: 1, ..Pruning::NONE };
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct TreeRow {
+    /// 0 for the children of the path that was asked about.
+    pub depth: usize,
+    /// An index into [`Columns::functions`].
+    pub function: u32,
+    /// Of the stacks that end here. It is less than `total` exactly where the row has children.
+    pub own: Cost,
+    pub total: Cost,
+    /// Whether every call here was inlined.
+    pub inlined: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Cursor {
+    node: u32,
+    frame: u32,
+    cost: Cost,
+}
+
+struct Branch {
+    row: TreeRow,
+    /// The cursors of its children.
+    next: Vec<Cursor>,
+}
+
+impl Selection {
+    /// The rows below `path` in preorder, the hottest of siblings first. `path` holds the `function` of each
+    /// row from the top; an empty one gives the whole tree. The unsampled time is not in it.
+    pub fn tree(&self, direction: Direction, path: &[u32], pruning: Pruning) -> Vec<TreeRow> {
+        let mut rows = Vec::new();
+        let Ok(()) = self.visit_tree(direction, path, pruning, |row| {
+            rows.push(row);
+            Ok::<_, Infallible>(())
+        });
+        rows
+    }
+
+    /// As [`tree`](Self::tree), without holding the rows.
+    pub fn visit_tree<E>(
+        &self,
+        direction: Direction,
+        path: &[u32],
+        pruning: Pruning,
+        mut visit: impl FnMut(TreeRow) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let _phase = tracing::info_span!("tree").entered();
+        let columns = self.profile().columns();
+        let mut grower = Grower {
+            steps: Steps { selection: self, columns, cost_before: self.cost_before(), direction },
+            pruning,
+            branch_of: vec![NONE; columns.functions.len()],
+        };
+        let steps = grower.steps;
+        let mut pending = match path.split_first() {
+            None => grower.branches(steps.first(), 0),
+            Some((&first, rest)) => {
+                let start = steps.past(steps.first(), first);
+                let cursors = rest.iter().fold(start, |cursors, &function| steps.past(cursors.into_iter(), function));
+                grower.branches(cursors.iter().copied(), 0)
+            }
+        };
+        while let Some(Branch { row, next }) = pending.pop() {
+            visit(row)?;
+            if !next.is_empty() {
+                pending.extend(grower.branches(next.iter().copied(), row.depth + 1));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Moves cursors.
+#[derive(Clone, Copy)]
+struct Steps<'a> {
+    selection: &'a Selection,
+    columns: Columns<'a>,
+    cost_before: &'a [Cost],
+    direction: Direction,
+}
+
+impl Steps<'_> {
+    /// The cursors of the top level.
+    fn first(&self) -> impl Iterator<Item = Cursor> + Clone {
+        let (mut roots, mut stacks) = (Vec::new(), 0);
+        match self.direction {
+            Direction::TopDown => self.children(NONE, 0..self.columns.node_end.len() as u32, |root| roots.push(root)),
+            Direction::BottomUp => stacks = self.columns.stack_node.len(),
+        }
+        roots.into_iter().chain(self.selection.stacks_in(0..stacks).map(|(node, cost)| self.innermost(node, cost)))
+    }
+
+    /// Moves on the cursors that stand on `function`, and drops the others.
+    fn past(&self, cursors: impl Iterator<Item = Cursor>, function: u32) -> Vec<Cursor> {
+        let mut next = Vec::new();
+        cursors.filter(|cursor| self.function(cursor) == function).for_each(|cursor| self.advance(cursor, &mut next));
+        next
+    }
+
+    #[inline]
+    fn function(&self, cursor: &Cursor) -> u32 {
+        self.columns.frames[cursor.frame as usize].function
+    }
+
+    #[inline]
+    fn frames(&self, node: u32) -> std::ops::Range<u32> {
+        self.selection.frames_of(&self.columns, self.columns.node_location[node as usize])
+    }
+
+    #[inline]
+    fn innermost(&self, node: u32, cost: Cost) -> Cursor {
+        Cursor { node, frame: self.frames(node).end - 1, cost }
+    }
+
+    #[inline]
+    fn cost_between(&self, from_node: u32, to_node: u32) -> Cost {
+        let before = |node: u32| self.cost_before[self.columns.node_stacks[node as usize] as usize];
+        before(to_node) - before(from_node)
+    }
+
+    fn children(&self, parent: u32, mut nodes: std::ops::Range<u32>, mut visit: impl FnMut(Cursor)) {
+        while !nodes.is_empty() && self.columns.node_parent[nodes.start as usize] == parent {
+            let node = nodes.start;
+            nodes.start = self.columns.node_end[node as usize];
+            let cost = self.cost_between(node, nodes.start);
+            if cost.samples > 0 {
+                visit(Cursor { node, frame: self.frames(node).start, cost });
+            }
+        }
+    }
+
+    /// `None` at the outermost frame, since the process is no caller.
+    #[inline]
+    fn caller(&self, node: u32) -> Option<u32> {
+        let parent = self.columns.node_parent[node as usize];
+        self.columns.node_parent.get(parent as usize).is_some_and(|&above| above != NONE).then_some(parent)
+    }
+
+    /// The cost of the stacks that end at the cursor, and whether its frame is inlined.
+    #[inline]
+    fn inspect(&self, Cursor { node, frame, cost }: Cursor) -> (Cost, bool) {
+        let frames = self.frames(node);
+        let ending = match self.direction {
+            Direction::TopDown if frame + 1 == frames.end => self.cost_between(node, node + 1),
+            Direction::BottomUp if frame == frames.start && self.caller(node).is_none() => cost,
+            _ => Cost::default(),
+        };
+        (ending, frame > frames.start)
+    }
+
+    #[inline]
+    fn advance(&self, cursor @ Cursor { node, frame, cost }: Cursor, next: &mut Vec<Cursor>) {
+        let frames = self.frames(node);
+        match self.direction {
+            Direction::TopDown if frame + 1 < frames.end => next.push(Cursor { frame: frame + 1, ..cursor }),
+            Direction::TopDown => {
+                self.children(node, node + 1..self.columns.node_end[node as usize], |child| next.push(child));
+            }
+            Direction::BottomUp if frame > frames.start => next.push(Cursor { frame: frame - 1, ..cursor }),
+            Direction::BottomUp => match self.caller(node).map(|caller| self.innermost(caller, cost)) {
+                None => {}
+                // Siblings meet in their parent, and travel on as one.
+                Some(caller) => match next.last_mut() {
+                    Some(last) if (last.node, last.frame) == (caller.node, caller.frame) => last.cost += cost,
+                    _ => next.push(caller),
+                },
+            },
+        }
+    }
+}
+
+struct Grower<'a> {
+    steps: Steps<'a>,
+    pruning: Pruning,
+    /// By function. All `NONE` between calls.
+    branch_of: Vec<u32>,
+}
+
+impl Grower<'_> {
+    /// Groups cursors by function, the hottest last.
+    fn branches(&mut self, cursors: impl Iterator<Item = Cursor> + Clone, depth: usize) -> Vec<Branch> {
+        let Grower { steps, pruning, branch_of } = self;
+        let mut branches: Vec<Branch> = Vec::new();
+        cursors.clone().for_each(|cursor| {
+            let function = steps.function(&cursor);
+            let index = &mut branch_of[function as usize];
+            if *index == NONE {
+                *index = branches.len() as u32;
+                let row = TreeRow { depth, function, own: Cost::default(), total: Cost::default(), inlined: true };
+                branches.push(Branch { row, next: Vec::new() });
+            }
+            let (own, inlined) = steps.inspect(cursor);
+            let row = &mut branches[*index as usize].row;
+            row.own += own;
+            row.total += cursor.cost;
+            row.inlined &= inlined;
+        });
+        branches.iter().for_each(|branch| branch_of[branch.row.function as usize] = NONE);
+        branches.retain(|branch| branch.row.total.amount >= pruning.min_amount);
+        branches.sort_unstable_by_key(|branch| (branch.row.total.amount, Reverse(branch.row.function)));
+        if depth == 0 {
+            branches.drain(..branches.len().saturating_sub(pruning.first_level_rows));
+        }
+        if depth + 1 < pruning.levels && !branches.is_empty() {
+            (0..).zip(&branches).for_each(|(index, branch)| branch_of[branch.row.function as usize] = index);
+            cursors.for_each(|cursor| {
+                if let Some(branch) = branches.get_mut(branch_of[steps.function(&cursor) as usize] as usize) {
+                    steps.advance(cursor, &mut branch.next);
+                }
+            });
+            branches.iter().for_each(|branch| branch_of[branch.row.function as usize] = NONE);
+        }
+        branches
+    }
+}
+
+impl TreeRow {
+    pub fn has_children(&self) -> bool {
+        self.own.samples < self.total.samples
+    }
+
+    pub fn function<'a>(&self, columns: &Columns<'a>) -> &'a Function {
+        &columns.functions[self.function as usize]
+    }
+}

@@ -1,0 +1,147 @@
+//! `report summary`.
+
+use std::io;
+
+use anyhow::Result;
+use prof_protocol::Exit;
+use serde_json::Value;
+
+use super::table::{Cell, Table};
+use super::{Format, Output, symbols};
+use crate::profile::Profile;
+use crate::query::{HotFunction, Summary, module_rows};
+use crate::ui;
+
+pub const TOP_FUNCTIONS: usize = 10;
+const MAX_MARKS: usize = 10;
+const MAX_HOSTS: usize = 4;
+const CUT_OFF: &str = "the collection was cut off before this was recorded";
+
+/// Text ends with the missing symbols of `profile`, where there is one.
+pub fn summary(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> Result<()> {
+    match output.format {
+        Format::Text => text(summary, profile, output)?,
+        Format::Json => {
+            output.json(summary)?;
+            writeln!(output.out)?;
+        }
+        Format::Csv => {
+            let mut records = vec![["name".to_owned(), "value".to_owned()]];
+            flatten(String::new(), serde_json::to_value(summary)?, &mut records);
+            output.csv(records.into_iter())?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives each value its dotted path, such as `findings.0.id`.
+fn flatten(path: String, value: Value, records: &mut Vec<[String; 2]>) {
+    let join = |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
+    match value {
+        Value::Object(fields) => fields.into_iter().for_each(|(key, value)| flatten(join(&key), value, records)),
+        Value::Array(items) => {
+            (0..).zip(items).for_each(|(i, item): (u32, _)| flatten(join(&i.to_string()), item, records))
+        }
+        Value::String(text) => records.push([path, text]),
+        Value::Null => records.push([path, String::new()]),
+        other => records.push([path, other.to_string()]),
+    }
+}
+
+fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io::Result<()> {
+    if !summary.findings.is_empty() {
+        writeln!(output.out, "Findings")?;
+        for finding in &summary.findings {
+            output.paragraph("  * ", &format!("{} [{}]", finding.message, finding.id))?;
+        }
+        writeln!(output.out)?;
+    }
+    let result = profile.map(|profile| ("Result:", profile.result_path().display().to_string()));
+    for (label, value) in result.into_iter().chain(setting(summary)).chain(figures(summary)) {
+        output.paragraph(&format!("{label:16}"), &ui::printable_name(&value))?;
+    }
+    if !summary.top_functions.is_empty() {
+        writeln!(output.out, "\nTop functions")?;
+        let mut table = Table::new(Format::Text);
+        table
+            .column("", "Self (s)", |row: &&HotFunction| Cell::Number(row.self_s))
+            .column("", "Self %", |row| Cell::Share(row.share))
+            .column("", "Function", |&row| Cell::function(&row.function))
+            .column("", "Module", |&row| Cell::text(&row.module));
+        table.write(&summary.top_functions.iter().collect::<Vec<_>>(), output)?;
+    }
+    if let Some(profile) = profile {
+        symbols::write_missing(&module_rows(profile), profile.run().weight(), profile.result_path(), output.out)?;
+    }
+    Ok(())
+}
+
+fn or_unavailable(value: Option<String>, reason: &str) -> String {
+    value.unwrap_or_else(|| format!("not available ({reason})"))
+}
+
+/// What ran where.
+fn setting(summary: &Summary) -> Vec<(&'static str, String)> {
+    let mut lines = vec![("Command:", or_unavailable(summary.command.clone(), CUT_OFF))];
+    let target = summary.target.as_ref();
+    let system = target.map(|it| format!("{} ({}, Linux {})", it.hostname, it.arch, it.kernel));
+    lines.push(("Target:", or_unavailable(system, CUT_OFF)));
+    if let Some(target) = target {
+        let model = or_unavailable(Some(target.cpu.clone()).filter(|cpu| !cpu.is_empty()), "the target names no model");
+        lines.push(("CPU:", format!("{model}, {} logical CPUs", target.logical_cpus)));
+    }
+    if let Some(ranks) = summary.ranks {
+        let mut hosts = summary.hosts.iter().take(MAX_HOSTS).cloned().collect::<Vec<_>>().join(", ");
+        if let Some(more @ 1..) = summary.hosts.len().checked_sub(MAX_HOSTS) {
+            hosts += &format!(" and {more} more hosts");
+        }
+        lines.push(("Ranks:", format!("{ranks}, on {hosts}")));
+    }
+    if let (Some(analysis), Some(sampler), Some(interval)) =
+        (summary.analysis, summary.sampler, summary.sampling_interval_ms)
+    {
+        let interval = (interval * 1e3).round() / 1e3;
+        lines.push(("Analysis:", format!("{analysis}, with the {sampler} sampler every {interval} ms")));
+    }
+    let ending = match summary.exit {
+        Some(Exit::Code(code)) => format!(" (exit code {code})"),
+        Some(Exit::Signal(signal)) => {
+            let name = signal_hook::low_level::signal_name(signal.into());
+            format!(" (ended by {})", name.map_or_else(|| format!("signal {signal}"), str::to_owned))
+        }
+        None => String::new(),
+    };
+    lines.push(("Stopped:", format!("{}{ending}", summary.stop_explanation)));
+    lines
+}
+
+/// What was measured. A line's first number is the figure that its label names.
+fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
+    let time = |seconds: f64| format!("{seconds:.3} s");
+    let mut lines = vec![("Elapsed Time:", or_unavailable(summary.elapsed_s.map(time), CUT_OFF))];
+    lines.extend(summary.paused_s.filter(|&paused| paused > 0.0).map(|paused| ("Paused Time:", time(paused))));
+    lines.push(("CPU Time:", or_unavailable(summary.cpu_time_s.map(time), CUT_OFF)));
+    let noticeable = |seconds: &f64| *seconds >= 0.0005;
+    lines.extend(summary.system_time_s.filter(noticeable).map(|system| ("  System:", time(system))));
+    lines.extend(summary.unsampled_s.filter(noticeable).map(|unsampled| ("  Unsampled:", time(unsampled))));
+    lines.extend(summary.wait_time_s.map(|wait| ("Wait Time:", time(wait))));
+    let cpi = summary.cpi.map(|cpi| format!("{cpi:.3}"));
+    lines.push(("CPI Rate:", or_unavailable(cpi, "no hardware counters for cycles and instructions were read")));
+
+    let mut samples = summary.samples.to_string();
+    if let Some(lost @ 1..) = summary.lost_samples {
+        samples += &format!(", and {lost} lost");
+    }
+    if let Some(complete) = summary.complete_stacks {
+        samples += &format!(" ({:.1}% with a complete stack)", 100.0 * complete);
+    }
+    lines.push(("Samples:", samples));
+    lines.extend(summary.threads.map(|threads| ("Threads:", threads.to_string())));
+    for mark in summary.marks.iter().take(MAX_MARKS) {
+        lines.push(("Mark:", format!("{} {}", time(crate::query::seconds(mark.time_ns)), mark.label)));
+    }
+    if let Some(more @ 1..) = summary.marks.len().checked_sub(MAX_MARKS) {
+        lines.push(("", format!("and {more} more marks, which --format json lists")));
+    }
+    lines
+}
