@@ -31,6 +31,11 @@ pub struct Binary {
 
 include!(concat!(env!("OUT_DIR"), "/agents.rs"));
 
+/// The architecture of a machine whose `uname -m` prints `machine`.
+pub fn arch_of(machine: &str) -> Option<Arch> {
+    MACHINES.iter().find(|(_, names)| names.contains(&machine)).map(|&(arch, _)| arch)
+}
+
 /// The agent that was built along with prof.
 pub fn native() -> &'static Binary {
     &NATIVE
@@ -70,8 +75,7 @@ impl Binary {
 
 /// Why there is no agent for a target whose `uname -m` prints `machine`, and what to do about it.
 pub fn refusal(machine: &str, given: Option<&Binary>) -> Error {
-    let arch = MACHINES.iter().find(|(_, names)| names.contains(&machine)).map(|&(arch, _)| arch);
-    match (arch, given) {
+    match (arch_of(machine), given) {
         (None, _) if machine == "k1om" => anyhow!(
             "it is a Knights Corner coprocessor (k1om). Rust cannot compile for that architecture, so prof cannot \
              profile it"

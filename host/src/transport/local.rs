@@ -8,16 +8,15 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::{Mutex, mpsc};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::fs::{MemfdFlags, Mode, fchmod, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::ConnectOptions;
+use super::done::Done;
 use super::pipe::{Carrier, Pipe, Transcript};
 use crate::agents::{self, Binary};
 
@@ -41,7 +40,8 @@ pub fn start(given: Option<&Binary>, options: &ConnectOptions) -> Result<Pipe> {
             )
         })
     })?;
-    Ok(Pipe::new(ours, Local::watch(child), Transcript::default(), "a child process".into()))
+    let local = Local { exited: Done::exit_of(&child, || false), child };
+    Ok(Pipe::new(ours, local, Transcript::default(), "a child process".into()))
 }
 
 fn from_memory(agent: &Binary, run: impl Fn(&Path) -> io::Result<Child>) -> io::Result<Child> {
@@ -63,27 +63,14 @@ fn from_file(agent: &Binary, folder: &Path, run: impl Fn(&Path) -> io::Result<Ch
 }
 
 struct Local {
+    exited: Done,
     child: Child,
-    exited: Mutex<mpsc::Receiver<()>>,
-}
-
-impl Local {
-    fn watch(child: Child) -> Self {
-        let (alive, exited) = mpsc::channel();
-        let pid = Pid::from_child(&child);
-        thread::spawn(move || {
-            let _ =
-                rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
-            drop(alive);
-        });
-        Local { child, exited: Mutex::new(exited) }
-    }
 }
 
 impl Carrier for Local {
     /// An agent that lingers is left alone: it may still be letting go of a workload.
     fn finish(&mut self, grace: Duration) -> Option<String> {
-        let _ = std::mem::replace(self.exited.get_mut().ok()?, mpsc::channel().1).recv_timeout(grace);
+        self.exited.within(grace);
         let status = self.child.try_wait().ok()??;
         (!status.success()).then(|| format!("the agent ended with {status}"))
     }

@@ -2,18 +2,26 @@
 //!
 //! Every way there ends in a [`pipe::Pipe`]. Above that, nothing knows which way was taken.
 
+mod bootstrap;
+mod command;
+mod done;
 mod local;
 mod pipe;
 mod spec;
+mod ssh;
+mod terminal;
 
-use std::sync::mpsc;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use prof_protocol::link::{HostLink, Link, LinkDown};
 use prof_protocol::{AgentMessage, HostMessage, MAGIC, PROTOCOL};
 
 use crate::agents::Binary;
+use bootstrap::Bootstrap;
 use pipe::{CLOSING_TIME, Pipe};
 pub use spec::{ConnectOptions, Destination, SshClient, TargetSpec};
 
@@ -25,7 +33,13 @@ pub struct Agent {
     /// Its path on the target. The local one has none.
     pub path: Option<String>,
     pipe: Pipe,
+    down: Arc<AtomicBool>,
 }
+
+/// The context of an error that came before the target answered.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach {0}")]
+pub struct Unreachable(TargetSpec);
 
 /// Starts the agent on `target`. `receive` gets its messages, as for [`Link::start`].
 ///
@@ -37,11 +51,34 @@ pub fn open(
 ) -> Result<Agent> {
     let _phase = tracing::info_span!("connect").entered();
     let given = options.agent.as_deref().map(Binary::read).transpose()?;
-    let pipe = match target {
-        TargetSpec::Local => local::start(given.as_ref(), options)?,
-        _ => bail!("not built yet"),
+    let bootstrap = Bootstrap::new(given.as_ref(), options);
+    let mut pipe = match target {
+        TargetSpec::Local => local::start(given.as_ref(), options),
+        TargetSpec::Ssh(destination) => ssh::start(destination, options, &bootstrap.command()),
+        TargetSpec::Exec(prefix) => exec(prefix, bootstrap.script()),
+    }
+    .with_context(|| Unreachable(target.clone()))?;
+    let agent_error = || format!("cannot start the agent on {target}");
+    let path = match (!target.is_local()).then(|| bootstrap.follow(&mut pipe)).transpose() {
+        Err(error) if !pipe.has_answered() => return Err(error.context(Unreachable(target.clone()))),
+        path => path.with_context(agent_error)?,
     };
-    greet(pipe, None, options.patience(), receive).with_context(|| format!("cannot start the agent on {target}"))
+    greet(pipe, path, options.patience(), receive).with_context(agent_error)
+}
+
+/// The script goes to the shell's stdin, because some prefixes keep their arguments apart
+/// (`docker exec`) and others join them (`ssh`).
+fn exec(prefix: &[String], script: String) -> Result<Pipe> {
+    let (program, arguments) = prefix.split_first().context("the command is empty")?;
+    let mut shell = Command::new(program);
+    shell.args(arguments).arg("sh");
+    let mut pipe = command::start(shell, format!("`{program}`"), command::Ending::Awaited)?;
+    pipe.remedy = Some(format!(
+        "`echo uname | {} sh` must print Linux. docker and kubectl pass stdin on only with -i, and kubectl needs a final --",
+        prefix.iter().map(crate::ui::shell_word).collect::<Vec<_>>().join(" ")
+    ));
+    pipe.send((script + "\n").into_bytes().into())?;
+    Ok(pipe)
 }
 
 fn greet(
@@ -53,11 +90,14 @@ fn greet(
     pipe.expect("the agent", patience, |line| line.ends_with(MAGIC).then_some(()))?;
     let (from_agent, to_agent) = pipe.split()?;
     let (greeting, greeted) = mpsc::channel();
+    let down = Arc::new(AtomicBool::new(false));
+    let went_down = Arc::clone(&down);
     let link: HostLink = Link::start(from_agent, to_agent, move |message| match message {
         Ok(AgentMessage::Hello { protocol, pid }) => drop(greeting.send(Some((protocol, pid)))),
         Ok(AgentMessage::Log(line)) => tracing::debug!(target: "agent", "{}", crate::ui::printable(&line)),
         Ok(message) => receive(Ok(message)),
         Err(why) => {
+            went_down.store(true, Ordering::Relaxed);
             let _ = greeting.send(None);
             receive(Err(why));
         }
@@ -73,7 +113,7 @@ fn greet(
     if tracing::enabled!(tracing::Level::DEBUG) {
         link.send(HostMessage::EnableLog);
     }
-    Ok(Agent { link, pid, path, pipe })
+    Ok(Agent { link, pid, path, pipe, down })
 }
 
 impl Agent {
@@ -84,8 +124,11 @@ impl Agent {
 
     /// Tells the agent to exit and ends the connection, within seconds whatever its state.
     pub fn close(self) {
-        self.link.send(HostMessage::Goodbye);
-        self.link.drain(CLOSING_TIME);
+        if !self.down.load(Ordering::Relaxed) {
+            self.link.send(HostMessage::Goodbye);
+            self.link.drain(CLOSING_TIME);
+            self.pipe.leave();
+        }
     }
 
     /// Ends a link that went down, and says why with what the agent or its carrier printed last.
