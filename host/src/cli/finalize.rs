@@ -1,12 +1,61 @@
 //! `prof finalize`.
 
+use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+
+use super::ResultArg;
+use crate::locate::SearchDirs;
+use crate::result::ResultDir;
+use crate::transport::{ConnectOptions, TargetSpec};
+use crate::{fetch, finalize, report};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    result: ResultArg,
+    #[command(flatten)]
+    search: SearchArgs,
+    /// Fetch from this target what the result lacks. Without it, no target is contacted
+    #[arg(long, value_name = "SPEC")]
+    target_system: Option<TargetSpec>,
+    #[command(flatten)]
+    connect: ConnectOptions,
+}
 
-pub fn run(_: Args) -> Result<ExitCode> {
-    bail!("not built yet")
+/// Where the commands that finalize look for files.
+#[derive(Debug, clap::Args)]
+pub struct SearchArgs {
+    /// A sysroot, build tree or folder with binaries and debug files. It is searched recursively
+    #[arg(long, value_name = "DIR")]
+    search_dir: Vec<PathBuf>,
+    /// A folder with source files
+    #[arg(long, value_name = "DIR")]
+    source_search_dir: Vec<PathBuf>,
+}
+
+impl SearchArgs {
+    pub fn into_options(self) -> Result<finalize::Options> {
+        Ok(finalize::Options {
+            search: Arc::new(SearchDirs::new(self.search_dir)?),
+            source_dirs: self.source_search_dir,
+        })
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let result = args.result.open()?;
+    let options = args.search.into_options()?;
+    if let Some(target) = &args.target_system {
+        fetch::from_target(target, &args.connect, &result, options.search.clone(), &finalize::modules(&result)?)?;
+    }
+    finalize_and_summarize(&result, &options)
+}
+
+pub fn finalize_and_summarize(result: &ResultDir, options: &finalize::Options) -> Result<ExitCode> {
+    report::write_summary(&finalize::run(result, options)?, &mut io::stderr().lock())?;
+    Ok(ExitCode::SUCCESS)
 }

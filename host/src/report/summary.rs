@@ -71,7 +71,7 @@ fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io
         table.write(&summary.top_functions.iter().collect::<Vec<_>>(), output)?;
     }
     if let Some(profile) = profile {
-        symbols::write_missing(&module_rows(profile), profile.run().weight(), profile.result_path(), output.out)?;
+        symbols::write_missing(&module_rows(profile), profile.run().weight(), profile.result_path(), output)?;
     }
     Ok(())
 }

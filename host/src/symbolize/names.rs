@@ -1,10 +1,12 @@
 //! The names of one module's addresses.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rayon::prelude::*;
 
 use super::ModuleStatus;
+use crate::numbering::Numbering;
 
 #[derive(Clone, Debug)]
 pub struct ModuleNames {
@@ -47,22 +49,67 @@ pub struct SourceFile {
     pub md5: Option<[u8; 16]>,
 }
 
-/// Numbers distinct values in the order of their first appearance.
-pub(super) struct Numbering<T>(FxHashMap<T, u32>);
+/// What was found out about one address, with names as the files spell them.
+#[derive(Clone, Default)]
+pub(super) struct Description {
+    /// The outermost function.
+    pub function: Option<Arc<str>>,
+    pub range: Option<Range<u64>>,
+    /// The place in the outermost function.
+    pub source: Source,
+    /// Outermost first, each with the place in it.
+    pub inlined: Vec<(Arc<str>, Source)>,
+}
 
-impl<T: Eq + std::hash::Hash> Numbering<T> {
-    pub fn new() -> Self {
-        Numbering(FxHashMap::default())
+#[derive(Clone, Default)]
+pub(super) struct Source {
+    pub file: Option<Arc<SourceFile>>,
+    pub line: Option<u32>,
+}
+
+impl Description {
+    pub fn of_function(name: &[u8], range: Range<u64>) -> Self {
+        let function = Some(String::from_utf8_lossy(name).into());
+        Description { function, range: Some(range), ..Description::default() }
     }
+}
 
-    pub fn number(&mut self, value: T) -> u32 {
-        let next = self.0.len() as u32;
-        *self.0.entry(value).or_insert(next)
-    }
+impl ModuleNames {
+    /// `readable` turns a name from a file into the one that is shown.
+    pub(super) fn new(
+        module: &str,
+        addresses: &[u64],
+        descriptions: Vec<Description>,
+        readable: impl Fn(&str) -> String + Sync,
+        status: ModuleStatus,
+    ) -> Self {
+        let (mut spellings, mut files) = (Numbering::default(), Numbering::default());
+        let place = |(address, description): (&u64, Description)| {
+            let Description { function, range, source, inlined } = description;
+            let outermost = function.ok_or(range.as_ref().map_or(*address, |range| range.start));
+            let named = outermost.is_ok();
+            let frames = [(outermost, source)].into_iter().chain(inlined.into_iter().map(|(name, at)| (Ok(name), at)));
+            let frames = frames.enumerate().map(|(depth, (spelling, source))| Frame {
+                function: spellings.number(spelling),
+                file: source.file.map(|file| files.number(file)),
+                line: source.line,
+                inlined: depth > 0,
+            });
+            Place { frames: frames.collect(), range, named }
+        };
+        let mut places: Vec<Place> = addresses.iter().zip(descriptions).map(place).collect();
 
-    pub fn into_values(self) -> Vec<T> {
-        let mut numbered: Vec<(T, u32)> = self.0.into_iter().collect();
-        numbered.sort_unstable_by_key(|(_, number)| *number);
-        numbered.into_iter().map(|(value, _)| value).collect()
+        // Clones and constructor variants have several spellings, and are one function.
+        let names = spellings.into_values().into_par_iter().with_min_len(64).map(|spelling| match spelling {
+            Ok(name) => readable(&name),
+            Err(start) => format!("{module}+{start:#x}"),
+        });
+        let mut functions = Numbering::default();
+        let numbers: Vec<u32> = names.collect::<Vec<_>>().into_iter().map(|name| functions.number(name)).collect();
+        for frame in places.iter_mut().flat_map(|place| &mut place.frames) {
+            frame.function = numbers[frame.function as usize];
+        }
+        let files = files.into_values().into_iter().map(Arc::unwrap_or_clone).collect();
+        ModuleNames { places, functions: functions.into_values(), files, status }
     }
 }

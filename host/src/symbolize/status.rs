@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::locate::Rejected;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -37,11 +39,4 @@ pub struct ModuleStatus {
     pub cause: Option<String>,
     /// What would supply them.
     pub remedy: Option<String>,
-}
-
-/// A file that has the right name or place, and cannot be used.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rejected {
-    pub path: String,
-    pub reason: String,
 }

@@ -8,9 +8,8 @@ use anyhow::Result;
 
 use super::ResultArg;
 use crate::finalize;
-use crate::profile::Profile;
 use crate::query::{Filter, Key, Subject, Summary, module_rows};
-use crate::report::{self, Format, Output, symbols};
+use crate::report::{self, Format, symbols};
 use shared::{QueryArgs, TableArgs};
 
 const SCREENFUL: usize = 40;
@@ -79,18 +78,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Report::Hotspots => report::hotspots(&selection, keys, table.limit(SCREENFUL), output)?,
             Report::TopDown => report::top_down(&selection, min_share, table.limit_or(usize::MAX), output)?,
             Report::Callstacks => report::callstacks(&selection, min_share, table.limit(5), output)?,
-            Report::Symbols => write_symbols(&profile, output)?,
+            Report::Symbols => {
+                symbols::write(module_rows(&profile), profile.run().weight(), table.limit_or(usize::MAX), output)?
+            }
             Report::HwEvents => report::hw_events(&selection, keys, table.limit(10), output)?,
         }
         Ok(ExitCode::SUCCESS)
     })
-}
-
-fn write_symbols(profile: &Profile, output: &mut Output) -> Result<()> {
-    let write = match output.format {
-        Format::Text => symbols::write_text,
-        Format::Csv => symbols::write_csv,
-        Format::Json => symbols::write_json,
-    };
-    write(&module_rows(profile), profile.run().weight(), output.out)
 }

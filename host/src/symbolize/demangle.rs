@@ -1,0 +1,117 @@
+//! From the name in a symbol table to the name in the source.
+
+use std::fmt;
+
+use symbolic_common::{Language, Name};
+use symbolic_demangle::{Demangle, DemangleOptions};
+
+/// A few bytes of C++ substitutions can spell gigabytes. A longer name stays mangled.
+const MAX_NAME_BYTES: usize = 64 << 10;
+
+/// What compilers append to the pieces and specialized copies of a function, perhaps with a number.
+/// OpenMP's `_omp_fn` is not among them: people want each parallel region on a row of its own.
+const CLONE_SUFFIXES: [&str; 11] = [
+    "cold",
+    "isra",
+    "constprop",
+    "part",
+    "lto_priv",
+    "localalias",
+    "llvm",
+    "__uniq",
+    "specialized",
+    "argprom",
+    "argelim",
+];
+
+/// Splits `memcpy@@GLIBC_2.14` before the first `@`.
+pub fn split_version(name: &[u8]) -> (&[u8], &[u8]) {
+    name.split_at(memchr::memchr(b'@', name).filter(|&at| at > 0).unwrap_or(name.len()))
+}
+
+/// The function that a piece or clone belongs to: `f` for `f.isra.0.cold`.
+pub fn without_clone_suffix(mut name: &str) -> &str {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    loop {
+        let unnumbered = name.rsplit_once('.').filter(|(_, last)| is_number(last)).map_or(name, |(rest, _)| rest);
+        match unnumbered.rsplit_once('.') {
+            Some((rest, suffix)) if CLONE_SUFFIXES.contains(&suffix) && !rest.is_empty() => name = rest,
+            Some(_) => return name,
+            // A nested function, as C and Fortran have them, is numbered.
+            None if unnumbered.is_empty() => return name,
+            None => return unnumbered,
+        }
+    }
+}
+
+/// A name that is not mangled comes back as it is.
+pub fn demangle(name: &str) -> String {
+    if let Some(target) = name.strip_suffix("@plt") {
+        return format!("{}@plt", demangle(target.trim_end_matches("@plt")));
+    }
+    let symbol = Name::from(name);
+    let demangled = match symbol.detect_language() {
+        Language::Rust => symbol.demangle(DemangleOptions::complete()),
+        language => {
+            let (stem, suffix) = name.split_at(name.find('.').unwrap_or(name.len()));
+            let stem = if language == Language::Cpp { cpp(stem) } else { fortran(stem) };
+            stem.map(|stem| stem + suffix)
+        }
+    };
+    demangled.unwrap_or_else(|| name.to_owned())
+}
+
+/// With parameters, so that overloads stay apart. symbolic would give up at 4 KB, which
+/// template-heavy code exceeds.
+fn cpp(name: &str) -> Option<String> {
+    struct Bounded(String);
+    impl fmt::Write for Bounded {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.push_str(text);
+            if self.0.len() > MAX_NAME_BYTES { Err(fmt::Error) } else { Ok(()) }
+        }
+    }
+    let parsing = cpp_demangle::ParseOptions::default().recursion_limit(160);
+    let symbol = cpp_demangle::Symbol::new_with_options(name, &parsing).ok()?;
+    let options = cpp_demangle::DemangleOptions::new().no_return_type().recursion_limit(192);
+    [options, options.no_params()].iter().find_map(|options| {
+        let mut text = Bounded(String::new());
+        symbol.structured_demangle(&mut text, options).ok().map(|()| text.0)
+    })
+}
+
+/// A module's procedure: `__m_MOD_f` from GNU, `m_mp_f_` from Intel and `_QMmPf` from LLVM.
+fn fortran(name: &str) -> Option<String> {
+    let (module, procedure) = (name.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_")))
+        .or_else(|| name.strip_prefix("_QM")?.split_once('P'))
+        .or_else(|| name.strip_suffix('_').filter(|rest| !rest.starts_with('_'))?.split_once("_mp_"))?;
+    // Fortran compilers fold names to lower case, which sets them apart from most lookalikes.
+    let is_folded = |part: &str| !part.is_empty() && !part.contains(|c: char| c.is_ascii_uppercase());
+    (is_folded(module) && is_folded(procedure)).then(|| format!("{module}::{procedure}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_read_as_in_the_source() {
+        for (symbol, expected) in [
+            ("_ZN2ns4Grid4stepEi.isra.0.cold", "ns::Grid::step(int)"),
+            ("_Z3sumIdET_PKS0_", "sum<double>(double const*)"),
+            ("_Z5solvev._omp_fn.1", "solve()._omp_fn.1"),
+            ("_Znwm@plt", "operator new(unsigned long)@plt"),
+            ("_ZN3std2rt10lang_start17h0123456789abcdefE.llvm.123", "std::rt::lang_start"),
+            ("_RNvCs1234_5crate4work", "crate::work"),
+            ("__solver_MOD_relax.constprop.0", "solver::relax"),
+            ("solver_mp_relax_", "solver::relax"),
+            ("_QMsolverPrelax", "solver::relax"),
+            ("inner.0", "inner"),
+            ("s_mp_add", "s_mp_add"),
+            ("_Zip", "_Zip"),
+            (".cold", ".cold"),
+        ] {
+            assert_eq!(demangle(without_clone_suffix(symbol)), expected);
+        }
+    }
+}
