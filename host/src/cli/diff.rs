@@ -1,12 +1,79 @@
 //! `prof diff`.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+
+use super::report::percent;
+use super::report::shared::{QueryArgs, TableArgs};
+use crate::query::{self, Change, Key, Selection, Value, share};
+use crate::result::ResultDir;
+use crate::{finalize, findings, report, ui};
+
+const SCREENFUL: usize = 25;
+/// A total that grew by fewer sampling intervals than this has not measurably grown.
+const MIN_GROWTH_INTERVALS: u64 = 10;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The earlier result
+    before: PathBuf,
+    /// The later result
+    after: PathBuf,
+    /// What is compared
+    #[arg(
+        long,
+        value_name = "KEY,...",
+        value_enum,
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "function"
+    )]
+    group_by: Vec<Key>,
+    /// Exit with 1 if the total, or one row beyond noise, grew by more than this share of BEFORE's total
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    fail_above: Option<f64>,
+    #[command(flatten)]
+    query: QueryArgs,
+    #[command(flatten)]
+    table: TableArgs,
+}
 
-pub fn run(_: Args) -> Result<ExitCode> {
-    bail!("not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    let select = |path: &Path| {
+        let profile = finalize::open(&ResultDir::open(Some(path))?)?;
+        let spoils = ["incomplete-result", "workload-failed", "missing-library"];
+        for finding in findings::of_run(profile.run()).iter().filter(|finding| spoils.contains(&&*finding.id)) {
+            ui::say(format_args!("{}: {}", path.display(), finding.message));
+        }
+        args.query.select(&profile, None)
+    };
+    let (before, after) = (select(&args.before)?, select(&args.after)?);
+    let (fields, changes) = query::diff(&before, &after, &args.group_by);
+    let limit = args.table.limit(SCREENFUL);
+    let written = args.table.write(|output| Ok(report::diff([&before, &after], &fields, &changes, limit, output)?));
+    // A closed pipe must not turn a regression into success.
+    if let Some(regression) = args.fail_above.and_then(|allowed| regression(&before, &after, &changes, allowed)) {
+        ui::say(regression);
+        return Ok(ExitCode::FAILURE);
+    }
+    written.map(|()| ExitCode::SUCCESS)
+}
+
+fn regression(before: &Selection, after: &Selection, changes: &[Change], allowed: f64) -> Option<String> {
+    let whole = before.whole();
+    let percent = |growth: u64| 100.0 * share(growth, whole.max(1));
+    let growth = after.whole().saturating_sub(whole);
+    if percent(growth) > allowed && growth / after.query().metric.interval(after.profile()) >= MIN_GROWTH_INTERVALS {
+        return Some(format!("the total grew by {:.1}%, which is more than {allowed}%", percent(growth)));
+    }
+    let worst = changes.iter().filter(|change| !change.within_noise).max_by_key(|change| change.growth())?;
+    let growth = percent(worst.after.amount.saturating_sub(worst.before.amount));
+    let name = match worst.values.first() {
+        Some(Value::Text(name)) => ui::printable_name(name),
+        _ => "one row".into(),
+    };
+    (growth > allowed)
+        .then(|| format!("{name} grew by {growth:.1}% of the earlier total, which is more than {allowed}%"))
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::ResultArg;
 use super::report::shared::{Destination, QueryArgs};
@@ -22,6 +22,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if args.format == Format::Pprof && args.destination.is_terminal() {
+        bail!("pprof is a binary format; name a file with -o, such as -o profile.pb.gz");
+    }
     let selection = args.query.select(&finalize::open(&args.result.open()?)?, None)?;
     args.destination.write(|out| export::write(&selection, args.format, out))?;
     Ok(ExitCode::SUCCESS)

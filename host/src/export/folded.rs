@@ -6,7 +6,12 @@ use crate::query::{Direction, Pruning, Selection};
 use crate::ui;
 
 /// What `pruning` leaves out is charged to its caller, so the weights' sum stays the same.
-pub(super) fn write(selection: &Selection, pruning: Pruning, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(
+    selection: &Selection,
+    pruning: Pruning,
+    frame: fn(&str) -> String,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let columns = selection.profile().columns();
     let interval = selection.query().metric.interval(selection.profile());
     let mut names: Vec<Option<String>> = vec![None; columns.functions.len()];
@@ -21,7 +26,7 @@ pub(super) fn write(selection: &Selection, pruning: Pruning, out: &mut dyn Write
 }
 
 /// A name that can break neither the line nor the stack. Rust's `[u8; 4]` becomes `[u8, 4]`.
-fn frame(name: &str) -> String {
+pub(super) fn frame(name: &str) -> String {
     let name = ui::printable_name(name.trim()).replace(';', ",");
     if name.is_empty() { "[unnamed]".to_owned() } else { name }
 }
@@ -50,7 +55,7 @@ impl Lines<'_> {
             && let Some((length, amount)) = self.open.pop()
         {
             if amount > 0 {
-                writeln!(self.out, "{} {}", self.stack, ((amount + self.interval / 2) / self.interval).max(1))?;
+                writeln!(self.out, "{} {}", self.stack, super::weight(amount, self.interval))?;
             }
             self.stack.truncate(length);
         }

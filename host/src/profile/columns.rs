@@ -155,6 +155,13 @@ impl<'a> Columns<'a> {
         &self.functions[self.frames[frame as usize].function as usize]
     }
 
+    /// A node and those above it, without the root that names the process.
+    pub fn callers(&self, node: u32) -> impl Iterator<Item = u32> + use<'a> {
+        let parents = self.node_parent;
+        let upwards = std::iter::successors(Some(node), move |&node| parents.get(node as usize).copied());
+        upwards.take_while(move |&node| parents.get(node as usize).is_some_and(|&parent| parent != NONE))
+    }
+
     /// `None` for [`NONE`].
     pub fn file_path(&self, file: u32) -> Option<&'a str> {
         self.files.get(file as usize).map(|file| self.str(file.path))

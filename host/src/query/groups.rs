@@ -62,6 +62,13 @@ impl Selection {
         groups
     }
 
+    /// The groups that have an own cost, in no order.
+    pub(super) fn own_groups(&self, keys: &[Key]) -> Vec<Group> {
+        let mut groups = self.groups(keys);
+        groups.retain(|group| !group.own.is_empty());
+        groups
+    }
+
     /// The functions with the most own cost, hottest first. It is much cheaper than [`groups`](Self::groups).
     pub fn hottest_functions(&self) -> Vec<(u32, Cost)> {
         let columns = self.profile().columns();

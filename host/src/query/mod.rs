@@ -6,6 +6,8 @@
 //! needs and does its heavy work once, on first use, so keep it while the query stays the same.
 //! [`Summary`] describes the whole run.
 
+pub mod annotate;
+mod diff;
 mod filter;
 mod groups;
 mod key;
@@ -21,6 +23,7 @@ use std::ops::{Add, AddAssign, Sub};
 use prof_protocol::Unit;
 use serde::Serialize;
 
+pub use diff::{Change, diff};
 pub use filter::{Filter, Subject, TimeRange};
 pub use groups::{Group, GroupId};
 pub use key::{Field, Key, Value};

@@ -1,5 +1,7 @@
 //! Reports for the terminal, spreadsheets and scripts. Each turns a query's answer into a [`Table`](table::Table).
 
+mod annotate;
+mod diff;
 mod hotspots;
 mod output;
 mod summary;
@@ -11,6 +13,8 @@ use std::io::Write;
 
 use anyhow::Result;
 
+pub use annotate::{assembly, source};
+pub use diff::diff;
 pub use hotspots::{hotspots, hw_events};
 pub use output::{Format, Output};
 pub use summary::{TOP_FUNCTIONS, summary};

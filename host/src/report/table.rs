@@ -24,6 +24,8 @@ pub enum Cell<'a> {
     /// A function's name, and what text shows before and after it.
     #[serde(serialize_with = "name_alone")]
     Function(String, &'a str, &'static str),
+    /// Text that is aligned like a number, and never cut.
+    Figure(String),
     Integer(u64),
     /// Text shows three decimals.
     Number(f64),
@@ -58,6 +60,7 @@ impl<'a> Cell<'a> {
     fn into_csv(self) -> Cow<'a, str> {
         match self {
             Cell::Text(text) => text,
+            Cell::Figure(text) => text.into(),
             Cell::Path(text) | Cell::Function(_, text, _) => text.into(),
             Cell::Integer(number) => number.to_string().into(),
             Cell::Number(number) | Cell::Share(number) => number.to_string().into(),
@@ -74,6 +77,7 @@ impl<'a> Cell<'a> {
                 let room = width.saturating_sub(measure_text_width(before) + after.len()).max(1);
                 format!("{before}{}{after}", name::shorten(&ui::printable_name(function), room))
             }
+            Cell::Figure(text) => text.clone(),
             Cell::Integer(number) => number.to_string(),
             Cell::Number(number) => format!("{number:.3}"),
             Cell::Share(share) => format!("{:.1}%", 100.0 * share),
@@ -107,6 +111,17 @@ impl<'a, R> Table<'a, R> {
             self.columns.push(Column { heading: heading.to_owned(), cell: Box::new(cell) });
         }
         self
+    }
+
+    /// Leaves the columns so far empty in the rows that are `idle`.
+    pub fn blank_where(&mut self, idle: impl Fn(&R) -> bool + Copy + 'a)
+    where
+        R: 'a,
+    {
+        for Column { heading, cell } in std::mem::take(&mut self.columns) {
+            let cell = Box::new(move |row: &R| if idle(row) { Cell::Empty } else { cell(row) });
+            self.columns.push(Column { heading, cell });
+        }
     }
 
     /// A column that says what a row is. CSV and JSON have these first. Text has the figures first, where the

@@ -2,14 +2,20 @@
 
 pub(super) mod shared;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::ResultArg;
 use crate::finalize;
+use crate::locate::SearchDirs;
+use crate::query::annotate::SourceFiles;
 use crate::query::{Filter, Key, Subject, Summary, module_rows};
+use crate::query::{Selection, name};
 use crate::report::{self, Format, symbols};
+use crate::symbolize::Symbolizer;
 use shared::{QueryArgs, TableArgs};
 
 const SCREENFUL: usize = 40;
@@ -27,6 +33,10 @@ enum Report {
     Callstacks,
     /// How well each module is named, and where prof searched
     Symbols,
+    /// The source of --function, with time by line
+    Source,
+    /// The machine code of --function, with time by instruction
+    Asm,
     /// Counts and samples of the events given to --event
     HwEvents,
 }
@@ -40,9 +50,12 @@ pub struct Args {
     /// What a row of hotspots or hw-events stands for [default: function]
     #[arg(long, value_name = "KEY,...", value_enum, value_delimiter = ',', ignore_case = true)]
     group_by: Vec<Key>,
-    /// The function for source and asm. Other reports keep to the samples in or under it
+    /// The function for source and asm [default: the hottest]. Other reports keep to the samples in or under it
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
+    /// Look for source files here, by the longest matching end of their path
+    #[arg(long, value_name = "DIR")]
+    source_search_dir: Vec<PathBuf>,
     #[command(flatten)]
     query: QueryArgs,
     /// Leave rows below this share out of a tree [default: 0.5 for text, else 0.01]
@@ -61,10 +74,16 @@ pub(super) fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let profile = finalize::open(&args.result.open()?)?;
+    if let Some(missing) = args.source_search_dir.iter().find(|dir| !dir.is_dir()) {
+        bail!("--source-search-dir {} is not a folder", missing.display());
+    }
+    let result = args.result.open()?;
+    let profile = finalize::open(&result)?;
+    let annotates = matches!(args.report, Report::Source | Report::Asm);
     let subject = if args.report == Report::Callstacks { Subject::Key(Key::Function) } else { Subject::Stack };
-    let function = args.function.clone().map(|value| Filter { subject, negated: false, value });
+    let function = args.function.clone().filter(|_| !annotates).map(|value| Filter { subject, negated: false, value });
     let selection = args.query.select(&profile, function)?;
+    let functions = if annotates { functions_to_annotate(&selection, args.function.as_deref())? } else { Vec::new() };
     let keys = if args.group_by.is_empty() { &[Key::Function][..] } else { &args.group_by };
     let min_share = args.min_percent.unwrap_or(if args.table.format == Format::Text { 0.5 } else { 0.01 }) / 100.0;
     let table = &args.table;
@@ -81,8 +100,36 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Report::Symbols => {
                 symbols::write(module_rows(&profile), profile.run().weight(), table.limit_or(usize::MAX), output)?
             }
+            Report::Source => {
+                let listings = selection.source(&functions, &SourceFiles::new(&profile, &args.source_search_dir));
+                report::source(&selection, &listings, table.limit_or(usize::MAX), output)?;
+            }
+            Report::Asm => {
+                let symbolizer = Symbolizer::new(&result, Arc::new(SearchDirs::new(Vec::new())?))?;
+                let runs = selection.assembly(&functions, &symbolizer);
+                report::assembly(&selection, &runs, table.limit_or(usize::MAX), output)?;
+            }
             Report::HwEvents => report::hw_events(&selection, keys, table.limit(10), output)?,
         }
         Ok(ExitCode::SUCCESS)
     })
+}
+
+fn functions_to_annotate(selection: &Selection, wanted: Option<&str>) -> Result<Vec<u32>> {
+    let Some(wanted) = wanted else {
+        let Some(&(hottest, _)) = selection.hottest_functions().first() else {
+            bail!("there is no sampled function to show; `prof report summary` says why");
+        };
+        return Ok(vec![hottest]);
+    };
+    let functions = selection.functions_named(wanted);
+    if functions.is_empty() {
+        let (columns, part) = (selection.profile().columns(), wanted.to_lowercase());
+        let names = columns.functions.iter().filter(|it| it.is_code()).map(|it| columns.str(it.name));
+        let similar = names.filter(|name| name.to_lowercase().contains(&part)).take(5);
+        let similar: Vec<_> = similar.map(|similar| name::shorten(similar, 80)).collect();
+        let hint = if similar.is_empty() { String::new() } else { format!(", such as {}", similar.join("; ")) };
+        bail!("no sampled function is named `{wanted}`; `prof report hotspots` lists those that are{hint}");
+    }
+    Ok(functions)
 }

@@ -1,0 +1,103 @@
+//! What changed between two selections, which may come from different builds.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::{Cost, Field, Key, Selection, Value};
+
+/// Many rows are compared at once, so a change counts only beyond this many standard deviations.
+const DEVIATIONS: f64 = 3.0;
+/// Addresses move with each build, so all of a module's unnamed code is compared as one.
+const UNNAMED: &str = "[unnamed]";
+
+pub struct Change<'a> {
+    /// In the order of the fields.
+    pub values: Vec<Value<'a>>,
+    pub before: Cost,
+    pub after: Cost,
+    /// Whether chance in sampling could explain it.
+    pub within_noise: bool,
+}
+
+impl Change<'_> {
+    pub fn growth(&self) -> i128 {
+        i128::from(self.after.amount) - i128::from(self.before.amount)
+    }
+}
+
+/// Own cost by `keys`: the real changes first, each kind by size.
+pub fn diff<'a>(before: &'a Selection, after: &'a Selection, keys: &[Key]) -> (Vec<Field>, Vec<Change<'a>>) {
+    // Ids differ from run to run, and names do not.
+    let by_name = |key: &Key| match key {
+        Key::Process => Key::ProcessName,
+        Key::Thread => Key::ThreadName,
+        other => *other,
+    };
+    let keys: Vec<Key> = keys.iter().map(by_name).collect();
+    let fields = Key::fields(&keys);
+    let mut costs: FxHashMap<Vec<Value>, [Cost; 2]> = FxHashMap::default();
+    for (side, selection) in [before, after].into_iter().enumerate() {
+        let (columns, run) = (selection.profile().columns(), selection.profile().run());
+        for group in selection.own_groups(&keys) {
+            let value = |field: Field| field.value(&columns, run, group.id);
+            let stable = |&field: &Field| match (field, value(field), value(Field::Module)) {
+                (Field::Function, Value::Text(name), Value::Text(module)) if is_address(name, module) => {
+                    Value::Text(UNNAMED)
+                }
+                (_, value, _) => value,
+            };
+            costs.entry(fields.iter().map(stable).collect()).or_default()[side] += group.own;
+        }
+    }
+    let mut rows: Vec<_> = costs.into_iter().collect();
+    if let (true, Some(module)) = (keys.contains(&Key::Function), fields.iter().position(|&it| it == Field::Module)) {
+        rows = join_moved(rows, module);
+    }
+    let intervals = [before, after].map(|side| side.query().metric.interval(side.profile()));
+    let change = |(values, costs): (Vec<Value<'a>>, [Cost; 2])| {
+        let deviation = (variance(costs[0], intervals[0]) + variance(costs[1], intervals[1])).sqrt();
+        let within_noise = costs[0].amount.abs_diff(costs[1].amount) as f64 <= DEVIATIONS * deviation;
+        Change { values, before: costs[0], after: costs[1], within_noise }
+    };
+    let mut changes: Vec<Change> = rows.into_iter().map(change).collect();
+    changes.sort_by(|a, b| {
+        let order = |it: &Change| (it.within_noise, Reverse(it.growth().abs()));
+        order(a).cmp(&order(b)).then_with(|| a.values.cmp(&b.values))
+    });
+    (fields, changes)
+}
+
+fn is_address(function: &str, module: &str) -> bool {
+    function.strip_prefix(module).is_some_and(|rest| rest.starts_with("+0x"))
+}
+
+/// Sample counts are taken as Poisson: the variance of a count is the count.
+fn variance(cost: Cost, interval: u64) -> f64 {
+    cost.amount as f64 * cost.amount.checked_div(cost.samples).unwrap_or(interval) as f64
+}
+
+type Row<'a> = (Vec<Value<'a>>, [Cost; 2]);
+
+/// Joins a function that is gone from one module with its namesake that is new in another, as when a build
+/// has a version in its file name.
+fn join_moved(rows: Vec<Row>, module: usize) -> Vec<Row> {
+    let (mut joined, one_sided): (Vec<_>, Vec<_>) =
+        rows.into_iter().partition(|(_, it)| !it.iter().any(|it| it.is_empty()));
+    let mut namesakes: FxHashMap<Vec<Value>, Vec<Row>> = FxHashMap::default();
+    for row in one_sided {
+        let mut rest = row.0.clone();
+        rest.remove(module);
+        namesakes.entry(rest).or_default().push(row);
+    }
+    for mut rows in namesakes.into_values() {
+        rows.sort_by_key(|(_, [before, _])| before.is_empty());
+        match &rows[..] {
+            [(_, [before, _]), (values, [_, after])] if !before.is_empty() && !after.is_empty() => {
+                joined.push((values.clone(), [*before, *after]));
+            }
+            _ => joined.extend(rows),
+        }
+    }
+    joined
+}

@@ -1,0 +1,96 @@
+//! `report source` and `report asm`.
+
+use std::io;
+use std::path::Path;
+
+use super::hotspots::{cost_columns, write_limited};
+use super::table::{Cell, Table};
+use super::{Format, Output};
+use crate::query::annotate::{Assembly, InstructionRow, LineRow, Listing};
+use crate::query::{Field, Selection, Value};
+
+fn text_or_unknown(text: &Option<String>) -> Value<'_> {
+    text.as_deref().map_or(Value::Unknown, Value::Text)
+}
+
+pub fn source(selection: &Selection, listings: &[Listing], limit: usize, output: &mut Output) -> io::Result<()> {
+    let is_text = output.format == Format::Text;
+    let mut table = Table::<(&Listing, &LineRow)>::new(output.format);
+    cost_columns(&mut table, selection, true, |(_, line)| (line.own, line.total));
+    if is_text {
+        table.blank_where(|(_, line)| line.total.is_empty());
+    } else {
+        table.key(Field::File, |(listing, _)| text_or_unknown(&listing.file));
+    }
+    let code = move |text: &String| Cell::text(if is_text { text.replace('\t', "    ") } else { text.clone() });
+    table
+        .key(Field::Line, |(_, line)| line.line.map_or(Value::Unknown, Value::Number))
+        .column("source", "Source", move |(_, line)| line.text.as_ref().map_or(Cell::Empty, code))
+        .column("source_status", "", |(listing, _)| Cell::text(listing.authenticity.name()));
+    let heading = |listing: &Listing, output: &mut Output| match listing.found_at.as_ref().or(listing.file.as_ref()) {
+        Some(path) => heading(path, listing.authenticity.warning(), output),
+        None => heading(
+            "[no line information]",
+            Some(
+                "Build with -g, or give the debug file to `prof finalize --search-dir DIR`. `prof report asm` needs none.",
+            ),
+            output,
+        ),
+    };
+    sections(&table, listings, |listing| &listing.lines, heading, limit, output)
+}
+
+pub fn assembly(selection: &Selection, runs: &[Assembly], limit: usize, output: &mut Output) -> io::Result<()> {
+    let mut table = Table::<(&Assembly, &InstructionRow)>::new(output.format);
+    cost_columns(&mut table, selection, true, |(_, row)| (row.own, row.total));
+    if output.format == Format::Text {
+        table.blank_where(|(_, row)| row.total.is_empty());
+    } else {
+        table
+            .key(Field::Function, |(run, _)| Value::Text(&run.function))
+            .key(Field::Module, |(run, _)| Value::Text(&run.module))
+            .key(Field::File, |(_, row)| text_or_unknown(&row.file))
+            .key(Field::Line, |(_, row)| row.line.map_or(Value::Unknown, Value::Number));
+    }
+    table
+        .column("address", "Address", |(_, row)| Cell::Figure(format!("{:#x}", row.address)))
+        .column("instruction", "Instruction", |(_, row)| row.text.as_ref().map_or(Cell::Empty, Cell::text))
+        .column("", "Line", |(_, row)| match (row.file.as_ref().and_then(|it| Path::new(it).file_name()), row.line) {
+            (Some(file), Some(line)) => Cell::text(format!("{}:{line}", file.display())),
+            _ => Cell::Empty,
+        });
+    let heading = |run: &Assembly, output: &mut Output| {
+        let function =
+            crate::query::name::shorten(&run.function, output.width.saturating_sub(run.module.len() + 4).max(20));
+        heading(&format!("{function} in {}", run.module), run.problem, output)
+    };
+    sections(&table, runs, |run| &run.instructions, heading, limit, output)
+}
+
+fn heading(title: &str, warning: Option<&str>, output: &mut Output) -> io::Result<()> {
+    output.paragraph("", &crate::ui::printable_name(title))?;
+    warning.map_or(Ok(()), |warning| output.paragraph("Warning: ", warning))
+}
+
+/// Text has a heading and a table for each section. CSV and JSON have one table for all.
+fn sections<'a, S, R: 'a>(
+    table: &Table<(&'a S, &'a R)>,
+    sections: &'a [S],
+    rows_of: impl Fn(&'a S) -> &'a Vec<R>,
+    heading: impl Fn(&S, &mut Output) -> io::Result<()>,
+    limit: usize,
+    output: &mut Output,
+) -> io::Result<()> {
+    let rows = |section: &'a S| rows_of(section).iter().map(move |row| (section, row));
+    if output.format != Format::Text {
+        return write_limited(table, &sections.iter().flat_map(rows).collect::<Vec<_>>(), limit, output);
+    }
+    for (index, section) in sections.iter().enumerate() {
+        if index > 0 {
+            writeln!(output.out)?;
+        }
+        heading(section, output)?;
+        write_limited(table, &rows(section).collect::<Vec<_>>(), limit, output)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! `prof diff`.
+
+use std::io;
+
+use super::hotspots::write_limited;
+use super::table::{Cell, Table};
+use super::{Format, Output};
+use crate::query::{Change, Field, Selection, seconds, share};
+
+pub fn diff(
+    sides: [&Selection; 2],
+    fields: &[Field],
+    changes: &[Change],
+    limit: usize,
+    output: &mut Output,
+) -> io::Result<()> {
+    let is_time = sides[0].query().metric.is_time(sides[0].profile());
+    let [before, after] = sides.map(Selection::whole);
+    let figure = move |amount: u64| if is_time { seconds(amount) } else { amount as f64 };
+    let growth = move |row: &Change| row.growth() as f64 / if is_time { 1e9 } else { 1.0 };
+    let share_growth = move |row: &Change| share(row.after.amount, after) - share(row.before.amount, before);
+    let (unit, decimals) = if is_time { (" s", 3) } else { ("", 0) };
+    if output.format == Format::Text {
+        let [from, to] = sides.map(|side| side.profile().result_path().display());
+        let relative =
+            if before > 0 { format!(", {:+.1}%", 100.0 * (share(after, before) - 1.0)) } else { String::new() };
+        let (before, after) = (figure(before), figure(after));
+        let change = format!("{:+.decimals$}{unit}{relative}", after - before);
+        output.paragraph(
+            "Total: ",
+            &format!("{before:.decimals$}{unit} in {from}, {after:.decimals$}{unit} in {to} ({change})"),
+        )?;
+        writeln!(output.out)?;
+    }
+    let name = |stem: &str| format!("{stem}_{}", if is_time { "s" } else { "count" });
+    let title = |stem: &str| format!("{stem}{}", if is_time { " (s)" } else { "" });
+    let mut table = Table::new(output.format);
+    table
+        .column("", &title("Change"), move |row: &Change| Cell::Figure(format!("{:+.decimals$}", growth(row))))
+        .column(&name("before"), &title("Before"), move |row| Cell::amount(row.before.amount, is_time))
+        .column(&name("after"), &title("After"), move |row| Cell::amount(row.after.amount, is_time))
+        .column(&name("change"), "", move |row| Cell::Number(growth(row)))
+        .column("before_share", "", move |row| Cell::Share(share(row.before.amount, before)))
+        .column("after_share", "Share", move |row| Cell::Share(share(row.after.amount, after)))
+        .column("change_share", "", move |row| Cell::Share(share_growth(row)))
+        .column("", "Points", move |row| Cell::Figure(format!("{:+.1}", 100.0 * share_growth(row))))
+        .column("verdict", "Verdict", |row| {
+            Cell::text(match (row.within_noise, row.growth() > 0) {
+                (true, _) => "noise",
+                (false, true) => "slower",
+                (false, false) => "faster",
+            })
+        });
+    for (index, &field) in fields.iter().enumerate() {
+        table.key(field, move |row| row.values[index]);
+    }
+    write_limited(&table, changes, limit, output)
+}
