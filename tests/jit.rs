@@ -1,1 +1,69 @@
-//! In the making.
+//! Names for generated code, from `/tmp/perf-PID.map`.
+//!
+//! Each workload runs in a container with its own `/tmp`, where it has the pid 1.
+
+use crate::support::*;
+
+const NAME: &str = "generated countdown (tier 1)";
+/// Names the code of the `jit` workload.
+const LINE: &str = "7e0000000 b planted";
+const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+
+/// The sandbox is the working folder, though the new `/tmp` hides its path.
+fn collect_in_container(sandbox: &Sandbox, script: &str) -> Finished {
+    sandbox.sh("[ -e jit ] || cc -O2 $SRC/jit.c -o jit");
+    let mut prof = sandbox.prof("collect -- unshare --mount --pid --fork --mount-proc sh -ec");
+    prof.arg(format!("mount -t tmpfs none /tmp; {script}")).succeeds()
+}
+
+#[test]
+fn node_in_a_container() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "hot.js",
+        "function hotLoop() { let x = 0; for (let i = 0; i < 3e6; i++) x = (x * 31 + i) | 0; return x; }
+        while (process.cpuUsage().user < 1.2e6) hotLoop();",
+    );
+    collect_in_container(&sandbox, "exec node --perf-basic-prof --max-inlined-bytecode-size=0 - < hot.js");
+    let stacks = sandbox.stacks();
+    let is_hot = |(stack, _): &&(Vec<String>, u64)| stack.last().unwrap().contains("hotLoop");
+    let hot: u64 = stacks.0.iter().filter(is_hot).map(|(_, weight)| weight).sum();
+    assert!(hot * 2 > stacks.total(), "{stacks}");
+}
+
+#[test]
+fn a_map_that_is_removed_or_written_anew() {
+    let sandbox = Sandbox::new();
+    for (mode, name) in [("remove", NAME), ("rewrite", "generated countdown (tier 2)")] {
+        collect_in_container(&sandbox, &format!("exec {AS_NOBODY} ./jit 1 {mode}"));
+        assert!(sandbox.stacks().percent(name) > 90.0, "{mode}:\n{}", sandbox.stacks());
+    }
+}
+
+#[test]
+fn a_map_as_another_writer_spells_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("map", "\u{feff}1000 10 other\r\n\r\nnot a line\r\n0x00000007E0000000\t0xB  Größe::run()");
+    collect_in_container(&sandbox, "cp map /tmp/perf-1.map; exec ./jit 0.2 none");
+    assert!(sandbox.stacks().percent("Größe::run()") > 80.0, "{}", sandbox.stacks());
+}
+
+#[test]
+fn a_planted_map_is_not_read() {
+    let sandbox = Sandbox::new();
+    let plants = [
+        ("ln -s secret perf-1.map", AS_NOBODY, "not a regular file"),
+        ("mkfifo perf-1.map", AS_NOBODY, "not a regular file"),
+        ("touch perf-1.map; mount --bind secret perf-1.map", AS_NOBODY, "belongs to user 0"),
+        ("ln secret perf-1.map", "", "hard link"),
+        ("mv secret perf-1.map; chown 65534 perf-1.map", "", "belongs to user 65534"),
+    ];
+    for (plant, user, why) in plants {
+        let script = format!("(cd /tmp; echo {LINE} > secret; chmod 600 secret; {plant}); exec {user} ./jit 0.15 none");
+        collect_in_container(&sandbox, &script).says(why);
+    }
+    let stale = format!("echo {LINE} > /tmp/perf-1.map; touch -d yesterday /tmp/perf-1.map; exec ./jit 0.15 none");
+    collect_in_container(&sandbox, &stale);
+    assert_eq!(sandbox.sh("grep -rl 'b planted' r0*/modules || :"), "");
+    assert_eq!(sandbox.stacks().percent("planted"), 0.0);
+}

@@ -1,6 +1,7 @@
 //! The host side of prof. `docs/architecture.md` follows one command through these modules.
 
 pub mod agents;
+pub mod archive;
 pub mod cache;
 pub mod cli;
 pub mod collect;

@@ -4,6 +4,6 @@ mod store;
 mod unpack;
 mod user;
 
-pub use store::{Held, Store};
+pub use store::{Held, Store, file_name};
 pub use unpack::unpack;
 pub use user::{Entry, LIMIT_VARIABLE, UserCache};

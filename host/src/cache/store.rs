@@ -47,6 +47,11 @@ impl Store {
         Store { modules: result.modules_dir(), cache, cache_grew: AtomicBool::new(false) }
     }
 
+    #[cfg(test)]
+    pub fn without_cache(result: &ResultDir) -> Store {
+        Store { cache: None, ..Store::open(result) }
+    }
+
     /// The folders that [`find`](Self::find) looks in.
     pub fn places(&self) -> Vec<PathBuf> {
         [&self.modules].into_iter().chain(self.cache_folder()).cloned().collect()
@@ -184,7 +189,7 @@ impl Store {
     }
 }
 
-fn file_name(identity: &Identity, role: Role) -> String {
+pub fn file_name(identity: &Identity, role: Role) -> String {
     match role {
         Role::Binary => format!("{identity}.elf"),
         Role::Debug => format!("{identity}.debug"),

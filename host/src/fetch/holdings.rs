@@ -82,7 +82,21 @@ impl Holdings<'_> {
         if matches_offer && (coverage.has_code || !offered.is_empty() || module.kind.is_kernel()) {
             return coverage;
         }
-        tracing::debug!("not yet looked for in {:?}", std::ptr::from_ref(self.search));
+        let Some(located) = self.search.find(module) else { return coverage };
+        for (role, found) in [(Role::Binary, &located.binary), (Role::Debug, &located.debug)] {
+            let Some(found) = found else { continue };
+            if (role == Role::Binary && !coverage.has_code) || Some(found.detail) > coverage.best {
+                // A build tree may change before the result is finalized.
+                let kept = match found.unpacked {
+                    true => self.store.keep_bytes(identity, role, &found.bytes),
+                    false => self.store.keep(identity, role, &found.path),
+                };
+                match kept {
+                    Ok(()) => coverage.add(role, found.detail),
+                    Err(error) => tracing::debug!("cannot keep {}: {error}", found.path.display()),
+                }
+            }
+        }
         coverage
     }
 

@@ -6,6 +6,8 @@ mod intake;
 mod ledger;
 mod split;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,1 +1,3 @@
-//! In the making.
+//! Makes a result from a file.
+
+pub mod archive;

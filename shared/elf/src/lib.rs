@@ -6,6 +6,7 @@
 mod bytes;
 mod content;
 mod identity;
+pub mod kallsyms;
 mod outline;
 pub mod places;
 mod segments;
