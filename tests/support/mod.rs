@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod board;
+pub mod recording;
 mod sandbox;
 pub mod sshd;
 mod stacks;

@@ -57,7 +57,7 @@ impl Selection {
             (false, true) => self.by_code(&code_keys),
             (false, false) => self.by_both(&code_keys, &sample_keys),
         };
-        groups.extend(self.unsampled_groups(keys));
+        self.add_unsampled(&mut groups, keys);
         groups.sort_unstable_by_key(|group| (Reverse((group.own.amount, group.total.amount)), group.id));
         groups
     }
@@ -188,18 +188,25 @@ impl Selection {
         (0..columns.threads.len() as u32).map(first_like).collect()
     }
 
-    fn unsampled_groups(&self, keys: &[Key]) -> Vec<Group> {
+    /// By rank or host alone, the unsampled time joins its rank's or host's group. Else it has groups of its own.
+    fn add_unsampled(&self, groups: &mut Vec<Group>, keys: &[Key]) {
         let (columns, run) = (self.profile().columns(), self.profile().run());
         let fields = Key::fields(keys);
-        let mut groups = FxHashMap::default();
+        let values = |id| fields.iter().map(|field| field.value(&columns, run, id)).collect::<Vec<_>>();
+        let mut index_of = FxHashMap::default();
+        if keys.iter().all(|key| matches!(key, Key::Rank | Key::Host)) {
+            index_of.extend(groups.iter().enumerate().map(|(index, group)| (values(group.id), index)));
+        }
         for (stream, amount) in self.unsampled_by_stream() {
             let id = GroupId::Unsampled { stream };
-            let values: Vec<_> = fields.iter().map(|field| field.value(&columns, run, id)).collect();
-            let group = groups.entry(values).or_insert(Group { id, own: Cost::default(), total: Cost::default() });
+            let index = *index_of.entry(values(id)).or_insert_with(|| {
+                groups.push(Group { id, own: Cost::default(), total: Cost::default() });
+                groups.len() - 1
+            });
+            let group = &mut groups[index];
             group.own.amount = group.own.amount.saturating_add(amount);
             group.total = group.own;
         }
-        groups.into_values().collect()
     }
 }
 

@@ -1,0 +1,34 @@
+//! `prof diff`.
+
+use serde_json::Value;
+
+use crate::support::recording::Recording;
+use crate::support::{Run, Sandbox};
+
+#[test]
+fn tells_real_changes_from_noise_across_a_rebuild() {
+    let sandbox = Sandbox::new();
+    Recording::of(&[("main;solve", 500), ("main;parse", 300), ("main;steady", 200)]).save(&sandbox, "before");
+    // Another function moves every address, and the library has a new name.
+    let mut after =
+        Recording::of(&[("main;solve", 800), ("main;parse", 100), ("main;steady", 210), ("main;added", 90)]);
+    after.module_name = "libapp.so.2";
+    after.save(&sandbox, "after");
+
+    let rows: Value = serde_json::from_str(&sandbox.prof("diff before after --format json").succeeds().stdout).unwrap();
+    let brief = |row: &Value| {
+        format!("{} {} {}", row["function"].as_str().unwrap(), row["change_s"], row["verdict"].as_str().unwrap())
+    };
+    let briefs: Vec<_> = rows.as_array().unwrap().iter().map(brief).collect();
+    assert_eq!(briefs, ["solve 0.3 slower", "parse -0.2 faster", "added 0.09 slower", "steady 0.01 noise"]);
+    assert_eq!(rows[0]["before_share"], 0.5);
+    let text = sandbox.prof("diff before after").succeeds().stdout;
+    assert!(text.starts_with("Total: 1.000 s in before, 1.200 s in after (+0.200 s, +20.0%)"), "{text}");
+
+    sandbox.prof("diff before after --fail-above 10").exits(1).says("the total grew by 20.0%");
+    sandbox.prof("diff before after --fail-above 25").exits(1).says("solve grew by 30.0%");
+    sandbox.prof("diff before after --fail-above 35%").succeeds();
+    sandbox.prof("diff before after --fail-above 1 --filter function=steady --format csv").exits(1).says("5.0%");
+    sandbox.prof("diff before before --fail-above 0").succeeds();
+    sandbox.prof("diff before nowhere").exits(125).says("nowhere");
+}
