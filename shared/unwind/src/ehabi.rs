@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::image::Image;
 use crate::registers::Register;
-use crate::rule::{Cfa, Restore, Rule, Step, StepKind};
+use crate::rule::{Cfa, Restore, Step, StepKind};
 
 const CANNOT_UNWIND: u32 = 1;
 const COMPACT: u32 = 1 << 31;
@@ -40,8 +40,8 @@ pub(crate) fn entry(image: &Image, address: u64) -> Option<Entry> {
 }
 
 impl Entry {
-    pub fn rule(&self, image: &Image) -> Option<Rule> {
-        compile(&self.opcodes(image)?).map(Rule::Step)
+    pub fn rule(&self, image: &Image) -> Option<Step> {
+        compile(&self.opcodes(image)?)
     }
 
     fn opcodes(&self, image: &Image) -> Option<Vec<u8>> {

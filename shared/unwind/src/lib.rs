@@ -9,11 +9,14 @@ mod ehabi;
 mod expression;
 mod frame;
 mod image;
+mod infer;
 mod memory;
 mod patterns;
 mod registers;
 mod rule;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 pub use memory::{Memory, StackCopy};

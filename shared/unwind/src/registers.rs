@@ -17,16 +17,18 @@ pub(crate) struct Roles {
     pub frame_pointer: Register,
     /// Where a call leaves its return address, unless that is the stack.
     pub link: Option<Register>,
+    /// A bit for each register that a function preserves for its caller, but for the stack pointer.
+    pub preserved: u64,
 }
 
 impl Roles {
     #[inline]
     pub const fn of(arch: Arch) -> Roles {
         match arch {
-            Arch::X86_64 => Roles { pc: 16, sp: 7, frame_pointer: 6, link: None },
-            Arch::X86 => Roles { pc: 8, sp: 4, frame_pointer: 5, link: None },
-            Arch::Aarch64 => Roles { pc: 32, sp: 31, frame_pointer: 29, link: Some(30) },
-            Arch::Arm => Roles { pc: 15, sp: 13, frame_pointer: 11, link: Some(14) },
+            Arch::X86_64 => Roles { pc: 16, sp: 7, frame_pointer: 6, link: None, preserved: 0xf048 },
+            Arch::X86 => Roles { pc: 8, sp: 4, frame_pointer: 5, link: None, preserved: 0xe8 },
+            Arch::Aarch64 => Roles { pc: 32, sp: 31, frame_pointer: 29, link: Some(30), preserved: 0x3ff8_0000 },
+            Arch::Arm => Roles { pc: 15, sp: 13, frame_pointer: 11, link: Some(14), preserved: 0x0ff0 },
         }
     }
 }

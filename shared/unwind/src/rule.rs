@@ -72,6 +72,15 @@ impl Step {
         }
     }
 
+    /// Whether a register comes from the stack that is there only in a frame that a prologue built.
+    pub fn restores_for_caller(&self, arch: Arch) -> bool {
+        let roles = Roles::of(arch);
+        let is_by_prologue = |register| register != roles.pc || roles.link.is_some();
+        self.restores
+            .iter()
+            .any(|(register, restore)| is_by_prologue(*register) && matches!(restore, Restore::Saved(_)))
+    }
+
     /// The offset from the CFA at which `register` is saved.
     pub fn slot_of(&self, register: Register) -> Option<i32> {
         self.restores.iter().find_map(|restore| match restore {

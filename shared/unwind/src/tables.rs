@@ -9,14 +9,13 @@ use rustc_hash::FxHashMap;
 
 use crate::dwarf::{Context, Dwarf};
 use crate::image::Image;
-use crate::rule::Rule;
+use crate::infer::Inference;
+use crate::rule::{Rule, Step};
 use crate::{ehabi, patterns};
 
 /// The cache starts afresh at either size. With 16-byte entries, its table stays within 1.1 MB.
 const MAX_ADDRESSES: usize = 57_000;
 const MAX_RULES: usize = 4096;
-/// How far past the entry point the start-up code of a C library or a dynamic linker calls from.
-const ENTRY_REACH: u64 = 128;
 /// How soon after its call of the thread's function `clone` exits.
 const EXIT_REACH: usize = 12;
 /// How soon after its own system call `clone` exits.
@@ -37,15 +36,21 @@ pub struct Tables {
 pub(crate) enum Position {
     /// The instruction at the address is next.
     Interrupted,
+    /// Likewise, but the description of the address led nowhere.
+    Misdescribed,
     /// The address is the last byte of a call.
     Calling,
     CallingFromThumb,
 }
 
 impl Position {
+    pub fn is_calling(self) -> bool {
+        matches!(self, Position::Calling | Position::CallingFromThumb)
+    }
+
     /// The address at which the frame goes on.
     pub fn resumes_at(self, address: u64) -> u64 {
-        address.wrapping_add(u64::from(self != Position::Interrupted))
+        address.wrapping_add(self.is_calling().into())
     }
 }
 
@@ -69,7 +74,7 @@ impl Tables {
         described.or_else(|| Some(ehabi::entry(image, address)?.addresses))
     }
 
-    fn image(&self) -> Option<&Image> {
+    pub(crate) fn image(&self) -> Option<&Image> {
         self.image.get_or_init(|| Image::parse(&self.file)).as_ref()
     }
 
@@ -104,30 +109,17 @@ impl Tables {
 
     fn compile(&self, context: &mut Context, address: u64, position: Position) -> Option<Rule> {
         let image = self.image()?;
-        let function = self.dwarf.function(image, address);
+        let function = self.dwarf.function(image, address).filter(|_| position != Position::Misdescribed);
         // Where a trampoline is described at all, the description may leave out most registers.
-        if image.arch == Arch::Arm || function.as_ref().is_none_or(|function| function.is_signal_trampoline()) {
-            let offsets =
-                if position == Position::Interrupted { patterns::signal_return_offsets(image.arch) } else { &[0] };
-            let starts = offsets.iter().map(|offset| position.resumes_at(address).wrapping_sub(*offset));
-            let mut code = starts.filter_map(|start| Some(image.code_around(start)?.1));
-            if let Some(step) = code.find_map(|code| patterns::signal_return(image.arch, code)) {
-                return Some(Rule::Step(step));
-            }
+        if function.as_ref().is_none_or(|function| image.arch == Arch::Arm || function.is_signal_trampoline())
+            && let Some(step) = signal_trampoline(image, address, position)
+        {
+            return Some(Rule::Step(step));
         }
-        if let Some(function) = function {
-            return Some(function.rule(context, address));
+        match function {
+            Some(function) => Some(function.rule(context, address)),
+            None => undescribed(image, address, position),
         }
-        let (before, after) = image.code_around(position.resumes_at(address))?;
-        let ends_thread = patterns::exits_thread(image.arch, after, EXIT_REACH)
-            || patterns::is_goroutine_exit(image.arch, before, after);
-        if position != Position::Interrupted && ends_thread {
-            return Some(Rule::Outermost);
-        }
-        if let Some(rule) = ehabi::entry(image, address).and_then(|entry| entry.rule(image)) {
-            return Some(rule);
-        }
-        Some(if address.wrapping_sub(image.entry & !1) < ENTRY_REACH { Rule::Outermost } else { Rule::FramePointer })
     }
 
     /// Whether a call returns to the instruction after `address`.
@@ -144,4 +136,38 @@ impl Tables {
         let Some(image) = self.image() else { return false };
         image.code_around(address).is_some_and(|(_, after)| patterns::exits_thread(image.arch, after, CLONE_REACH))
     }
+}
+
+fn signal_trampoline(image: &Image, address: u64, position: Position) -> Option<Step> {
+    let offsets = if position.is_calling() { &[0] } else { patterns::signal_return_offsets(image.arch) };
+    let starts = offsets.iter().map(|offset| position.resumes_at(address).wrapping_sub(*offset));
+    starts.filter_map(|start| image.code_around(start)).find_map(|(_, code)| patterns::signal_return(image.arch, code))
+}
+
+/// The rule for code without DWARF, from the most trustworthy source that has one.
+pub(crate) fn undescribed(image: &Image, address: u64, position: Position) -> Option<Rule> {
+    let (before, after) = image.code_around(position.resumes_at(address))?;
+    let from_ehabi = || ehabi::entry(image, address)?.rule(image);
+    if position.is_calling() {
+        if patterns::exits_thread(image.arch, after, EXIT_REACH)
+            || patterns::is_goroutine_exit(image.arch, before, after)
+        {
+            return Some(Rule::Outermost);
+        }
+        if let Some(step) = from_ehabi() {
+            return Some(Rule::Step(step));
+        }
+    }
+    let inference = Inference::new(image, address, position)?;
+    let outlook = inference.look_ahead();
+    if outlook.by_return.is_none() && inference.is_start_up_code() {
+        return Some(Rule::Outermost);
+    }
+    // An indirect jump that follows an epilogue is no `switch`.
+    let after_epilogue = outlook.by_indirect_jump.clone().filter(|step| step.restores_for_caller(image.arch));
+    let step = outlook.by_return.or(after_epilogue).or_else(|| inference.look_back());
+    let step = step.or(outlook.by_indirect_jump).or_else(from_ehabi);
+    // A function that leaves the frame pointer alone would seem to be called by its caller's caller.
+    let has_frame_record = outlook.uses_frame_pointer || image.arch == Arch::Aarch64 && position.is_calling();
+    step.map(Rule::Step).or(has_frame_record.then_some(Rule::FramePointer))
 }

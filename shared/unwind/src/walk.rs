@@ -45,7 +45,12 @@ impl Unwinder {
         frames: &mut Vec<Location>,
     ) -> Ending {
         let innermost = frames.len();
-        let ending = self.walk(registers, memory, code, frames);
+        let mut ending = self.walk(registers, Position::Interrupted, memory, code, frames);
+        // Hand-written assembly often has a description that ignores its pushes.
+        if frames.len() == innermost + 1 && matches!(ending, Ending::UnknownCode | Ending::BadUnwindInfo) {
+            frames.truncate(innermost);
+            ending = self.walk(registers, Position::Misdescribed, memory, code, frames);
+        }
         if ending != Ending::Complete && is_new_thread(registers, code) {
             frames.truncate(innermost + 1);
             return Ending::Complete;
@@ -56,6 +61,7 @@ impl Unwinder {
     fn walk(
         &mut self,
         registers: &Registers,
+        mut interrupted: Position,
         memory: &mut impl Memory,
         code: &mut impl Code,
         frames: &mut Vec<Location>,
@@ -66,7 +72,7 @@ impl Unwinder {
         let mut resume_at = registers.pc();
         let mut came_by = StepKind::Signal;
         while frames.len() < limit {
-            let (pc, position) = position(arch, resume_at, came_by);
+            let (pc, position) = position(arch, resume_at, came_by, interrupted);
             let Some(Placed { mut location, tables }) = code.locate(pc) else {
                 match without_authentication(arch, resume_at) {
                     Some(shorter) => resume_at = shorter,
@@ -100,6 +106,7 @@ impl Unwinder {
                 Rule::Invalid => return Ending::BadUnwindInfo,
             };
             came_by = step.kind;
+            interrupted = Position::Interrupted;
             resume_at = match frame.step(step, memory) {
                 Ok(address) => address,
                 Err(Ending::BadUnwindInfo) if came_by == StepKind::Inferred => return Ending::NoUnwindInfo,
@@ -112,11 +119,11 @@ impl Unwinder {
 
 /// The address that stands for a frame, and how the frame came to be there.
 #[inline]
-fn position(arch: Arch, resume_at: u64, came_by: StepKind) -> (u64, Position) {
+fn position(arch: Arch, resume_at: u64, came_by: StepKind, interrupted: Position) -> (u64, Position) {
     let is_thumb = arch == Arch::Arm && resume_at & 1 != 0;
     let resume_at = resume_at - u64::from(is_thumb);
     match came_by {
-        StepKind::Signal => (resume_at, Position::Interrupted),
+        StepKind::Signal => (resume_at, interrupted),
         _ if is_thumb => (resume_at.wrapping_sub(1), Position::CallingFromThumb),
         _ => (resume_at.wrapping_sub(1), Position::Calling),
     }
