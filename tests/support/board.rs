@@ -118,7 +118,8 @@ impl Machine {
             Path::new(folder).join(format!("prof-agent-{}", arch.name()))
         });
         let image = PathBuf::from(script("build-board").arg(arch.name()).succeeds().stdout.trim());
-        let public_key = sandbox.sh("ssh-keygen -q -t ed25519 -N '' -f board-key; cut -d' ' -f2 board-key.pub");
+        let public_key =
+            sandbox.sh("rm -f board-key; ssh-keygen -q -t ed25519 -N '' -f board-key; cut -d' ' -f2 board-key.pub");
         let private_key = fs::read_to_string(sandbox.path("board-key")).unwrap();
         // Another test may take the port between our look and QEMU's start.
         for port in std::iter::repeat_with(free_port).take(3) {
