@@ -5,6 +5,7 @@ pub mod archive;
 pub mod cache;
 pub mod cli;
 pub mod collect;
+pub mod control;
 pub mod export;
 pub mod fetch;
 pub mod finalize;

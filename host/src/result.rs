@@ -42,12 +42,18 @@ impl ResultDir {
             None => {
                 let path = name.map_or(pattern.to_owned(), |name| pattern.with_file_name(fill(name, analysis)));
                 if !claim(&path, &manifest)? {
-                    bail!("{} exists and is not empty; remove it, or choose another folder with -r", path.display());
+                    return Err(taken(&path));
                 }
                 path
             }
         };
         Ok(ResultDir { path, manifest })
+    }
+
+    /// Refuses what `create` would, before anything slow has been done and without a trace.
+    pub fn check_free(path: &Path) -> Result<()> {
+        let is_taken = fs::read_dir(path).map_or(path.is_file(), |mut entries| entries.next().is_some());
+        if is_taken { Err(taken(path)) } else { Ok(()) }
     }
 
     /// Opens `path`, or the newest result in the current folder. A pattern, as in
@@ -88,6 +94,11 @@ impl ResultDir {
         self.path.join("modules")
     }
 
+    /// Where `prof command` and a running collection meet.
+    pub fn control_dir(&self) -> PathBuf {
+        self.path.join("control")
+    }
+
     /// What finalizing makes.
     pub fn profile_path(&self) -> PathBuf {
         self.path.join("profile")
@@ -117,6 +128,10 @@ impl ResultDir {
         let _ = fs::remove_file(self.path.join(MANIFEST));
         let _ = fs::remove_dir(&self.path);
     }
+}
+
+fn taken(path: &Path) -> anyhow::Error {
+    anyhow::anyhow!("{} exists and is not empty; remove it, or choose another folder with -r", path.display())
 }
 
 /// False if the folder is taken. Creating `raw` is the atomic step that decides between two runs.

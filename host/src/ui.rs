@@ -45,19 +45,32 @@ pub fn count_bar(step: impl Into<String>, total: u64) -> ProgressBar {
 
 /// Progress of a step of unknown length.
 pub fn spinner(step: impl Into<String>) -> ProgressBar {
-    bar(step.into(), 0, "{spinner} {prefix} {wide_msg}")
+    bar(step.into(), 0, SPINNER)
 }
 
+/// Starts to draw a bar that was made hidden.
+pub fn show_as_spinner(bar: &ProgressBar, step: &str) {
+    show(bar, step, SPINNER);
+}
+
+const SPINNER: &str = "{spinner} {prefix} {wide_msg}";
+
 fn bar(step: String, total: u64, template: &str) -> ProgressBar {
-    if !io::stderr().is_terminal() {
-        say(step);
-        return ProgressBar::hidden();
+    let bar = ProgressBar::hidden().with_finish(ProgressFinish::AndClear);
+    bar.set_length(total);
+    if io::stderr().is_terminal() {
+        show(&bar, &step, template)
+    } else {
+        say(step)
     }
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::new(total).with_style(style).with_prefix(printable_name(&step).into_owned());
-    let bar = bar.with_finish(ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(150));
     bar
+}
+
+fn show(bar: &ProgressBar, step: &str, template: &str) {
+    bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.set_prefix(printable_name(step).into_owned());
+    bar.set_draw_target(indicatif::ProgressDrawTarget::stderr());
+    bar.enable_steady_tick(Duration::from_millis(150));
 }
 
 /// A word as the user would type it into a shell, for commands that prof suggests.

@@ -1,12 +1,224 @@
-//! `prof collect`.
+//! `prof collect`: its options, and the checks that turn them into one job.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::error::ErrorKind;
+use clap::{ValueEnum, ValueHint};
+use prof_protocol::{Analysis, Collect, Launch, OsBytes, Sampler, Sampling, Subject, Surroundings};
+
+use crate::collect::{self, Job};
+use crate::locate::SearchDirs;
+use crate::transport::{ConnectOptions, TargetSpec};
+use crate::{finalize, push};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:
+  prof collect -- ./app
+  prof collect --target-system ssh:mic0 -- ./run.sh
+  prof collect --target-system ssh:board --push ./app -- ./app
+  prof collect --target-process app --duration 10")]
+pub struct Args {
+    /// The workload, with its arguments
+    #[arg(value_name = "COMMAND", trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+    /// A new or empty folder; @@@ stands for the next number [default: r@@@{at}]
+    #[arg(short, long, value_name = "DIR")]
+    result_dir: Option<PathBuf>,
+    /// local, ssh:[USER@]HOST[:PORT], mic-native:N or exec:COMMAND
+    #[arg(long, value_name = "SPEC", default_value = "local")]
+    target_system: TargetSpec,
 
-pub fn run(_: Args) -> Result<ExitCode> {
-    bail!("not built yet")
+    /// What to measure
+    #[arg(short, long, default_value = "hotspots", ignore_case = true, help_heading = "Sampling")]
+    analysis: AnalysisArg,
+    /// Milliseconds of CPU time between samples, from 0.01 [default: 1]
+    #[arg(long, value_name = "MS", value_parser = interval_ns, help_heading = "Sampling")]
+    sampling_interval: Option<u64>,
+    /// perf events, or ptrace, which needs no permission
+    #[arg(long, default_value = "auto", ignore_case = true, help_heading = "Sampling")]
+    sampler: SamplerArg,
+
+    /// Set a variable for the workload
+    #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable))]
+    #[arg(requires = "command", help_heading = "Workload")]
+    env: Vec<(OsBytes, OsBytes)>,
+    /// Prepend a folder of the target to LD_LIBRARY_PATH
+    #[arg(long, value_name = "DIR", requires = "command", help_heading = "Workload")]
+    library_path: Vec<OsString>,
+    /// The working folder on the target [default: the login folder; locally, the current one]
+    #[arg(long, value_name = "DIR", requires = "command", help_heading = "Workload")]
+    app_working_dir: Option<OsString>,
+    /// Copy a program, script or folder of libraries to a fresh working folder on the target
+    #[arg(long, value_name = "PATH", requires = "command", help_heading = "Workload")]
+    push: Vec<PathBuf>,
+
+    /// Attach to a running process, and leave it running
+    #[arg(long, value_name = "PID", conflicts_with_all = ["command", "target_process"], help_heading = "Whom")]
+    target_pid: Option<u32>,
+    /// Attach to the one process of this name
+    #[arg(long, value_name = "NAME", conflicts_with = "command", help_heading = "Whom")]
+    target_process: Option<OsString>,
+    /// Sample every process of the target
+    #[arg(long, help_heading = "Whom")]
+    analyze_system: bool,
+    /// Sample threads, but no child processes
+    #[arg(long, conflicts_with = "analyze_system", help_heading = "Whom")]
+    no_follow_child: bool,
+
+    /// Stop after this many seconds, and end a launched workload
+    #[arg(short, long, value_name = "S", value_parser = seconds_as_ns, help_heading = "When")]
+    duration: Option<u64>,
+    /// Take no samples until `prof command resume`
+    #[arg(long, help_heading = "When")]
+    start_paused: bool,
+    /// Start paused, and resume after this many seconds
+    #[arg(long, value_name = "S", value_parser = seconds_as_ns, help_heading = "When")]
+    resume_after: Option<u64>,
+    /// Thin the samples so that they stay under this size; 0 for no limit
+    #[arg(long, value_name = "MB", default_value = "1000", value_parser = limit_bytes, help_heading = "When")]
+    data_limit: u64,
+
+    /// Look for modules and debug files in this folder of the host, recursively
+    #[arg(long, value_name = "DIR", help_heading = "Finalizing")]
+    search_dir: Vec<PathBuf>,
+    /// Look for source files in this folder of the host
+    #[arg(long, value_name = "DIR", help_heading = "Finalizing")]
+    source_search_dir: Vec<PathBuf>,
+    /// Leave finalizing to `prof finalize`; the target is not needed for it
+    #[arg(long, help_heading = "Finalizing")]
+    no_auto_finalize: bool,
+
+    #[command(flatten)]
+    connect: ConnectOptions,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum AnalysisArg {
+    /// CPU time, by the clock
+    Hotspots,
+    /// CPU time, by hardware cycles where they work
+    AdvancedHotspots,
+    /// CPU time and waits
+    Threading,
+    /// Core utilization, imbalance and vectorization
+    HpcPerformance,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum SamplerArg {
+    Auto,
+    Perf,
+    Ptrace,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    collect::run(job(args)?).map(ExitCode::from)
+}
+
+fn job(args: Args) -> Result<Job> {
+    if args.resume_after.zip(args.duration).is_some_and(|(resume, duration)| resume >= duration) {
+        return Err(usage("--duration counts the paused time too, so it must be longer than --resume-after"));
+    }
+    let subject = subject(&args)?;
+    let push = push::Plan::new(&args.push)?;
+    let search_dirs = args.search_dir.into_iter().chain(push.originals()).collect();
+    let analysis = match args.analysis {
+        AnalysisArg::Hotspots => Analysis::Hotspots,
+        AnalysisArg::AdvancedHotspots => Analysis::AdvancedHotspots,
+        AnalysisArg::Threading => Analysis::Threading,
+        AnalysisArg::HpcPerformance => Analysis::HpcPerformance,
+    };
+    let sampler = match args.sampler {
+        SamplerArg::Auto => None,
+        SamplerArg::Perf => Some(Sampler::Perf),
+        SamplerArg::Ptrace => Some(Sampler::Ptrace),
+    };
+    let collect = Collect {
+        subject,
+        sampling: Sampling {
+            analysis,
+            sampler,
+            interval_ns: args.sampling_interval,
+            events: Vec::new(),
+            raw_stacks: false,
+        },
+        whole_system: args.analyze_system,
+        follow_children: !args.no_follow_child,
+        duration_ns: args.duration,
+        start_paused: args.start_paused || args.resume_after.is_some(),
+        resume_after_ns: args.resume_after,
+        data_limit: Some(args.data_limit).filter(|&limit| limit > 0),
+        rank: None,
+    };
+    Ok(Job {
+        target: args.target_system,
+        connect: args.connect,
+        result_dir: args.result_dir,
+        collect,
+        push,
+        finalize: finalize::Options {
+            search: Arc::new(SearchDirs::new(search_dirs)?),
+            source_dirs: args.source_search_dir,
+        },
+        auto_finalize: !args.no_auto_finalize,
+    })
+}
+
+fn subject(args: &Args) -> Result<Subject> {
+    Ok(match (args.target_pid, &args.target_process) {
+        (Some(pid), _) => Subject::Pid(pid),
+        (_, Some(name)) => Subject::ProcessName(name.into()),
+        _ if !args.command.is_empty() => Subject::Launch(Launch {
+            command: args.command.iter().map(Into::into).collect(),
+            env: args.env.clone(),
+            library_path: args.library_path.iter().map(Into::into).collect(),
+            working_dir: args.app_working_dir.as_ref().map(Into::into),
+            surroundings: if args.target_system.is_local() {
+                collect::local_surroundings()
+            } else {
+                Surroundings::Remote
+            },
+        }),
+        _ if args.analyze_system || args.duration.is_some() => Subject::Nobody,
+        _ => {
+            return Err(usage(
+                "nothing to sample; give a command (prof collect -- ./app), --target-pid, --target-process, \
+                 --analyze-system or --duration",
+            ));
+        }
+    })
+}
+
+fn usage(message: &str) -> anyhow::Error {
+    clap::Error::raw(ErrorKind::ValueValidation, format!("{message}\n")).into()
+}
+
+fn variable(pair: OsString) -> Result<(OsBytes, OsBytes), &'static str> {
+    let bytes = pair.as_bytes();
+    let equals = bytes.iter().position(|&byte| byte == b'=').filter(|&at| at > 0).ok_or("write it as NAME=VALUE")?;
+    Ok((OsBytes(bytes[..equals].to_vec()), OsBytes(bytes[equals + 1..].to_vec())))
+}
+
+fn scaled(text: &str, unit: &str, lowest: f64, highest: f64, scale: f64) -> Result<u64, String> {
+    let number = text.trim().parse::<f64>().ok().filter(|number| (lowest..=highest).contains(number));
+    let number = number.ok_or_else(|| format!("give a number of {unit} from {lowest} to {highest}, such as 2.5"))?;
+    Ok((number * scale).round() as u64)
+}
+
+fn interval_ns(text: &str) -> Result<u64, String> {
+    scaled(text, "milliseconds", 0.01, 60_000.0, 1e6)
+}
+
+fn seconds_as_ns(text: &str) -> Result<u64, String> {
+    scaled(text, "seconds", 0.001, 1e9, 1e9)
+}
+
+fn limit_bytes(text: &str) -> Result<u64, String> {
+    scaled(text, "megabytes", 0.0, 1e9, 1e6)
 }

@@ -35,6 +35,8 @@ pub enum AgentMessage {
     /// Whole frames of the raw stream, for the host to append as they are.
     Raw(#[serde(with = "serde_bytes")] Vec<u8>),
     Progress(Progress),
+    /// A pause, resume, mark or report has taken effect.
+    Obeyed,
     /// Something to tell the user now.
     Notice(String),
     Files(FileReply),
@@ -110,6 +112,8 @@ pub enum Control {
     Pause,
     Resume,
     Mark(String),
+    /// Asks for nothing but the flush and the `Progress` that follow any control.
+    Report,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

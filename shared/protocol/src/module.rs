@@ -75,7 +75,7 @@ pub enum ModuleKind {
     Unread,
     /// The target's vDSO. Addresses are link-time addresses.
     Vdso,
-    /// Addresses count from the kernel's `_text`, which undoes KASLR. Where the target hides
+    /// Addresses count from the kernel's `_stext`, which undoes KASLR. Where the target hides
     /// its addresses, the module has no identity and every address is 0.
     Kernel,
     /// Addresses count from the start of the module's `.text`.

@@ -142,9 +142,14 @@ impl Encoder {
         self.samples
     }
 
-    /// Whether to flush now, without waiting for the next second.
+    /// The size of the samples since the last flush, before compression.
+    pub fn unflushed_bytes(&self) -> usize {
+        self.chunk.column_bytes()
+    }
+
+    /// Whether to flush now: a reader holds a whole frame in memory.
     pub fn is_full(&self) -> bool {
-        self.chunk.column_bytes() >= FULL_CHUNK_BYTES
+        self.unflushed_bytes() >= FULL_CHUNK_BYTES
     }
 
     /// Returns all since the last flush as one frame.

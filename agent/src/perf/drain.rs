@@ -1,0 +1,232 @@
+//! Empties the rings on a thread of its own, which never waits on unwinding or on the pipe.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use rustc_hash::FxHashSet;
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll::{self, EventData, EventFlags};
+
+use super::events::{Events, Rings};
+use super::plan::{Feature, Plan};
+use super::record::{Report, Samples};
+use crate::clock::{self, MILLISECOND_NS};
+use crate::inbox::Waker;
+use crate::observer::{Change, Observer};
+use crate::sampler::{Request, Whom};
+use crate::{procfs, sys};
+
+/// Bytes that may wait for the unwinder, at least. Samples beyond are counted as lost.
+const MIN_WAITING_BYTES: usize = 8 << 20;
+/// With less room than the longest record, a ring may have dropped one. The kernel says so only
+/// with the next record, which may never come.
+const LONGEST_REPORT_BYTES: usize = 4096 + 128;
+const UNWATCHED_REPORT_NS: u64 = 2 * MILLISECOND_NS;
+
+const STOP: u64 = 0;
+const SAMPLES: u64 = 1;
+const REPORTS: u64 = 2;
+
+/// What the rings gave since it was last taken. Times are on the agent's clock.
+#[derive(Default)]
+pub struct Batch {
+    pub samples: Samples,
+    /// Holds every change that one of the samples depends on, and perhaps later ones.
+    pub changes: Vec<(u64, Change)>,
+    /// No sample older than this is still to come.
+    pub horizon_ns: u64,
+    /// Samples that were read, but had no room.
+    pub dropped: u64,
+}
+
+struct Drain {
+    rings: Rings,
+    batch: Batch,
+    max_waiting_bytes: usize,
+    min_report_room: usize,
+    register_mask: u64,
+    timed_reports: bool,
+    /// What to add to the kernel's times. Without a common clock, the first record sets it.
+    clock_offset_ns: Option<u64>,
+    newest_ns: u64,
+    observer: Observer,
+    whom: Whom,
+    follow_children: bool,
+    known_pids: FxHashSet<u32>,
+}
+
+pub struct Drainer {
+    drain: Arc<Mutex<Drain>>,
+    stop: Waker,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Drainer {
+    pub fn start(events: &Events, rings: Rings, plan: &Plan, request: &Request) -> io::Result<Self> {
+        let stop = Waker::new()?;
+        let watched = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        // By edge, for an event whose thread has exited stays readable.
+        let flags = EventFlags::IN | EventFlags::ET;
+        epoll::add(&watched, &stop, EventData::new_u64(STOP), flags)?;
+        for (events, token) in [(&events.sampling, SAMPLES), (&events.reporting, REPORTS)] {
+            events.iter().try_for_each(|event| epoll::add(&watched, event, EventData::new_u64(token), flags))?;
+        }
+        let mut drain = Drain {
+            max_waiting_bytes: MIN_WAITING_BYTES.max(rings.sampling.len() * plan.ring_bytes() / 2),
+            min_report_room: LONGEST_REPORT_BYTES.min(plan.report_ring_bytes() / 4),
+            rings,
+            batch: Batch::default(),
+            register_mask: plan.register_mask(),
+            timed_reports: plan.has(Feature::TimedReports),
+            clock_offset_ns: plan.has(Feature::MonotonicClock).then_some(0),
+            newest_ns: 0,
+            observer: request.observer.clone(),
+            whom: request.whom.clone(),
+            follow_children: request.follow_children,
+            known_pids: FxHashSet::default(),
+        };
+        if !matches!(request.whom, Whom::Suspended(_)) {
+            drain.read_processes(0);
+        }
+        let drain = Arc::new(Mutex::new(drain));
+        let (shared, session) = (Arc::clone(&drain), request.waker.clone());
+        let timeout_ns = (!plan.keep_report_descriptors).then_some(UNWATCHED_REPORT_NS);
+        let thread = thread::Builder::new()
+            .name("drain".into())
+            .spawn(move || watch(&watched, timeout_ns, &shared, &session))?;
+        Ok(Drainer { drain, stop, thread: Some(thread) })
+    }
+
+    /// Reads the rings now, however little they hold.
+    pub fn drain_now(&self) {
+        lock(&self.drain).read_samples();
+    }
+
+    /// Exchanges a used batch, whose buffers serve again, for the current one.
+    pub fn swap(&self, used: &mut Batch) {
+        used.samples.clear();
+        used.dropped = 0;
+        std::mem::swap(used, &mut lock(&self.drain).batch);
+    }
+}
+
+impl Drop for Drainer {
+    fn drop(&mut self) {
+        self.stop.wake();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn lock(drain: &Mutex<Drain>) -> MutexGuard<'_, Drain> {
+    drain.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn watch(watched: &OwnedFd, timeout_ns: Option<u64>, drain: &Mutex<Drain>, session: &Waker) {
+    sys::wake_promptly();
+    let mut ready = Vec::with_capacity(64);
+    loop {
+        ready.clear();
+        let _ = epoll::wait(watched, spare_capacity(&mut ready), timeout_ns.map(clock::timespec).as_ref());
+        match ready.iter().map(|event| event.data.u64()).min() {
+            Some(STOP) => return,
+            Some(SAMPLES) => {
+                lock(drain).read_samples();
+                session.wake();
+            }
+            _ => lock(drain).read_reports(),
+        }
+    }
+}
+
+impl Drain {
+    /// Reports are read last, so that they include all that happened before any of the samples.
+    fn read_samples(&mut self) {
+        self.batch.horizon_ns = self.newest_ns;
+        self.rings.sampling.iter_mut().for_each(|(_, ring)| ring.mark());
+        let Batch { samples, dropped, .. } = &mut self.batch;
+        let first = samples.list.len();
+        for (cpu, ring) in &mut self.rings.sampling {
+            ring.drain(|record| {
+                let count = samples.list.len();
+                samples.read(record, *cpu, self.register_mask);
+                if samples.bytes() > self.max_waiting_bytes {
+                    *dropped += samples.truncate(count);
+                }
+            });
+        }
+        self.read_reports();
+        for index in first..self.batch.samples.list.len() {
+            self.batch.samples.list[index].time_ns = self.on_own_clock(self.batch.samples.list[index].time_ns);
+        }
+    }
+
+    fn read_reports(&mut self) {
+        let mut reports = Vec::new();
+        let mut gaps = Vec::new();
+        self.rings.reporting.iter_mut().for_each(|ring| ring.mark());
+        for ring in &mut self.rings.reporting {
+            if ring.drain(|record| reports.extend(Report::read(record, self.timed_reports))) < self.min_report_room {
+                gaps.push(reports.last().and_then(|&(time_ns, _)| time_ns));
+            }
+        }
+        if self.timed_reports {
+            reports.sort_by_key(|&(time_ns, _)| time_ns);
+        }
+        for (time_ns, report) in reports {
+            let time_ns = time_ns.map_or(self.newest_ns, |time_ns| self.on_own_clock(time_ns));
+            self.witness(time_ns, report);
+        }
+        if let Some(time_ns) = gaps.into_iter().min() {
+            let time_ns = time_ns.map_or(self.newest_ns, |time_ns| self.on_own_clock(time_ns));
+            self.read_processes(time_ns);
+        }
+    }
+
+    fn witness(&mut self, time_ns: u64, report: Report) {
+        let changes = &mut self.batch.changes;
+        match report {
+            Report::Mapped { pid, tid, region } => {
+                self.observer.mapped(time_ns, pid, tid, &region, |change| changes.push((time_ns, change)));
+            }
+            Report::Change(change) => {
+                match change {
+                    Change::Fork { pid, .. } | Change::Exec { pid, .. } => self.known_pids.insert(pid),
+                    Change::Exit { pid, tid } if pid == tid => self.known_pids.remove(&pid),
+                    _ => false,
+                };
+                self.observer.witness(time_ns, &change);
+                changes.push((time_ns, change));
+            }
+        }
+    }
+
+    /// Learns from `/proc` what no report told, for the time from `since_ns` on.
+    fn read_processes(&mut self, since_ns: u64) {
+        let descendants = |root| procfs::descendants(root).into_iter().map(|stat| stat.pid);
+        let mut pids = std::mem::take(&mut self.known_pids);
+        match &self.whom {
+            Whom::Everyone => pids.extend(procfs::pids()),
+            Whom::Running(roots) if since_ns == 0 || !self.follow_children => pids.extend(roots),
+            Whom::Running(roots) => pids.extend(roots.iter().flat_map(|&root| descendants(root).chain([root]))),
+            Whom::Suspended(_) => pids.extend(descendants(std::process::id())),
+        }
+        for pid in pids {
+            let snapshot = self.observer.snapshot(pid);
+            if !snapshot.threads.is_empty() {
+                self.known_pids.insert(pid);
+            }
+            // Twice, because a fork or exec that another CPU did report would undo the first.
+            self.batch.changes.push((since_ns, Change::Snapshot(snapshot.clone())));
+            self.batch.changes.push((snapshot.read_ns, Change::Snapshot(snapshot)));
+        }
+    }
+
+    fn on_own_clock(&mut self, kernel_ns: u64) -> u64 {
+        let offset_ns = *self.clock_offset_ns.get_or_insert_with(|| clock::now_ns().wrapping_sub(kernel_ns));
+        let time_ns = kernel_ns.wrapping_add(offset_ns);
+        self.newest_ns = self.newest_ns.max(time_ns);
+        time_ns
+    }
+}

@@ -1,0 +1,199 @@
+//! What `/proc` says of processes. Any of them may vanish between two reads.
+
+use std::fs;
+
+use prof_protocol::OsBytes;
+use rustc_hash::FxHashMap;
+
+use crate::clock::SECOND_NS;
+
+/// Fields of `/proc/PID/stat`; see proc_pid_stat(5).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stat {
+    pub pid: u32,
+    pub name: OsBytes,
+    pub state: u8,
+    pub parent: u32,
+    pub group: u32,
+    pub threads: u32,
+    /// With the children that it has waited for.
+    pub user_ns: u64,
+    pub system_ns: u64,
+    /// Tells this process from a later one with its pid.
+    pub start_ticks: u64,
+    /// Bit `N - 1` is set where signal `N` has a handler.
+    pub caught_signals: u64,
+    /// A zombie's wait status.
+    pub exit_status: Option<i32>,
+}
+
+impl Stat {
+    pub fn read(pid: u32) -> Option<Stat> {
+        Stat::parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
+    }
+
+    /// A main thread that exited first is a zombie while the others work.
+    pub fn is_alive(&self) -> bool {
+        !matches!(self.state, b'Z' | b'X') || self.threads > 1
+    }
+
+    fn parse(pid: u32, text: &[u8]) -> Option<Stat> {
+        let open = text.iter().position(|&byte| byte == b'(')?;
+        let close = text.iter().rposition(|&byte| byte == b')')?;
+        let fields: Vec<&str> = str::from_utf8(&text[close + 1..]).ok()?.split_ascii_whitespace().collect();
+        // Numbered as in the manual.
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let tick_ns = SECOND_NS / rustix::param::clock_ticks_per_second().max(1);
+        let time = |own, children| Some(field(own)?.saturating_add(field(children)?).saturating_mul(tick_ns));
+        Some(Stat {
+            pid,
+            name: OsBytes(text.get(open + 1..close)?.to_vec()),
+            state: *fields.first()?.as_bytes().first()?,
+            parent: field(4)? as u32,
+            group: field(5).unwrap_or(0) as u32,
+            threads: field(20)? as u32,
+            user_ns: time(14, 16)?,
+            system_ns: time(15, 17)?,
+            start_ticks: field(22)?,
+            caught_signals: field(34)?,
+            exit_status: field(52).map(|status| status as i32),
+        })
+    }
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn pids() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
+pub fn tids(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+pub fn descriptors(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/fd"))
+}
+
+pub fn thread_name(pid: u32, tid: u32) -> Option<OsBytes> {
+    Some(Stat::parse(tid, &fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)?.name)
+}
+
+/// The strings of `cmdline` or `environ`.
+pub fn strings(pid: u32, file: &str) -> Vec<OsBytes> {
+    let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    bytes.split(|&byte| byte == 0).filter(|text| !text.is_empty()).map(|text| OsBytes(text.to_vec())).collect()
+}
+
+/// The value of a `Name: value` line, as in `status`, `meminfo` and `cpuinfo`.
+pub fn labelled<'a>(text: &'a str, label: &str) -> Option<&'a str> {
+    text.lines()
+        .filter_map(|line| line.split_once(':'))
+        .find(|(name, _)| name.trim() == label)
+        .map(|(_, value)| value.trim())
+}
+
+/// A number under `/proc/sys/kernel`.
+pub fn kernel_setting(name: &str) -> Option<i64> {
+    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+/// The living descendants of `root`, parents first.
+pub fn descendants(root: u32) -> Vec<Stat> {
+    let mut by_parent: FxHashMap<u32, Vec<Stat>> = FxHashMap::default();
+    for stat in pids().into_iter().filter_map(Stat::read).filter(Stat::is_alive) {
+        by_parent.entry(stat.parent).or_default().push(stat);
+    }
+    let mut found = by_parent.remove(&root).unwrap_or_default();
+    let mut next = 0;
+    while let Some(stat) = found.get(next) {
+        found.extend(by_parent.remove(&stat.pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// The user and system time of all CPUs since boot, in nanoseconds.
+pub fn machine_times() -> (u64, u64) {
+    let text = fs::read_to_string("/proc/stat").unwrap_or_default();
+    let ticks: Vec<u64> = text.split_ascii_whitespace().skip(1).map_while(|field| field.parse().ok()).collect();
+    let tick_ns = SECOND_NS / rustix::param::clock_ticks_per_second().max(1);
+    let sum = |fields: &[usize]| fields.iter().filter_map(|&field| ticks.get(field)).sum::<u64>() * tick_ns;
+    // user and nice; system, irq and softirq
+    (sum(&[0, 1]), sum(&[2, 5, 6]))
+}
+
+/// Which file a mapping has.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum FileId {
+    BuildId(Vec<u8>),
+    Inode {
+        major: u32,
+        minor: u32,
+        inode: u64,
+    },
+    /// Kernels before 3.16 do not say.
+    Unstated,
+}
+
+/// A mapping as the kernel describes it, in `maps` or in a perf record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+    pub file: FileId,
+    pub path: OsBytes,
+}
+
+impl Region {
+    /// Also says whether it is executable.
+    fn parse(line: &[u8]) -> Option<(Region, bool)> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut text = || str::from_utf8(fields.next()?).ok();
+        let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
+        let (start, end) = text()?.split_once('-')?;
+        let executable = text()?.contains('x');
+        let file_offset = hex(text()?)?;
+        let (major, minor) = text()?.split_once(':')?;
+        let file = FileId::Inode { major: hex(major)? as u32, minor: hex(minor)? as u32, inode: text()?.parse().ok()? };
+        let path = OsBytes(fields.next().unwrap_or_default().trim_ascii_start().to_vec());
+        Some((Region { start: hex(start)?, end: hex(end)?, file_offset, file, path }, executable))
+    }
+}
+
+/// The mappings seen by a thread, each with whether it is executable.
+pub fn regions(tid: u32) -> Vec<(Region, bool)> {
+    let text = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
+    text.split(|&byte| byte == b'\n').filter_map(Region::parse).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_name_may_hold_anything(name: Vec<u8>) {
+            let own = fs::read("/proc/self/stat").unwrap();
+            let rest = &own[own.iter().rposition(|&byte| byte == b')').unwrap()..];
+            let stat = Stat::parse(7, &[b"7 (", &name[..], rest].concat()).unwrap();
+            prop_assert_eq!((stat.name.0, stat.parent), (name, std::os::unix::process::parent_id()));
+        }
+
+        #[test]
+        fn a_path_keeps_its_spaces(path in "/[^\n]*") {
+            let line = format!("1000-2000 r-xp 00003000 fe:01 77     {path}");
+            let file = FileId::Inode { major: 0xfe, minor: 1, inode: 77 };
+            let region = Region { start: 0x1000, end: 0x2000, file_offset: 0x3000, file, path: path.into() };
+            prop_assert_eq!(Region::parse(line.as_bytes()), Some((region, true)));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What a session needs of a sampler, and the choice between the two.
+
+use anyhow::Result;
+use prof_protocol::{Event, Exit, Finding, Sampling, Totals};
+
+use crate::inbox::Waker;
+use crate::observer::Observer;
+use crate::perf;
+use crate::stream::Stream;
+
+/// Whom to sample.
+#[derive(Clone, Debug)]
+pub enum Whom {
+    /// A child that waits to exec. Sampling begins with the exec.
+    Suspended(u32),
+    /// Running processes, with all their threads.
+    Running(Vec<u32>),
+    Everyone,
+}
+
+pub struct Request<'a> {
+    pub whom: Whom,
+    pub sampling: &'a Sampling,
+    /// New threads are always followed, and new processes if this is set.
+    pub follow_children: bool,
+    pub paused: bool,
+    /// How many collections share this machine's limits, as the ranks on a node do.
+    pub sharers: u32,
+    /// Makes the session call [`Sampler::work`] soon.
+    pub waker: Waker,
+    pub observer: Observer,
+}
+
+pub struct Description {
+    pub kind: prof_protocol::Sampler,
+    pub events: Vec<Event>,
+    pub kernel_sampled: bool,
+    /// What was given up to make it work here.
+    pub findings: Vec<Finding>,
+}
+
+/// All methods run on the session's thread, the only one that waits for children or traces them.
+/// Times are those of [`crate::clock::now_ns`].
+pub trait Sampler {
+    fn describe(&self) -> Description;
+
+    /// When `work` is next needed, if no waker or child asks for it sooner.
+    fn due_ns(&self) -> Option<u64>;
+
+    /// Records what there is to record. Called each time that the session wakes.
+    fn work(&mut self, stream: &mut Stream);
+
+    /// A status from `waitpid(-1, __WALL)`, for any child or tracee.
+    fn child_changed(&mut self, _tid: u32, _status: i32, _stream: &mut Stream) {}
+
+    /// Exits that the sampler's own `waitpid` took, and that the session would otherwise miss.
+    fn take_exits(&mut self) -> Vec<(u32, Exit)> {
+        Vec::new()
+    }
+
+    fn set_paused(&mut self, paused: bool);
+
+    /// Records all that has been sampled up to now.
+    fn catch_up(&mut self, stream: &mut Stream);
+
+    /// Fills in `cpu_time_ns`, `lost_samples`, `throttles` and `event_counts`.
+    fn count(&mut self, totals: &mut Totals);
+
+    /// Records the rest and lets go of every process. Only `count` is called afterwards.
+    fn finish(&mut self, stream: &mut Stream);
+}
+
+pub fn start(request: &Request) -> Result<Box<dyn Sampler>> {
+    Ok(Box::new(perf::PerfSampler::start(request)?))
+}

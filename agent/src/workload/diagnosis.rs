@@ -1,0 +1,115 @@
+//! Says which of the workload's processes failed, and how.
+
+use std::fs;
+
+use prof_protocol::{Exit, Finding};
+
+use super::{Workload, command, libraries};
+use crate::clock;
+use crate::observer::{Census, Life};
+
+const MAX_NAMED: usize = 3;
+/// A wrapper runs few processes. With more, it is a build or a test suite, where some fail by design.
+const WRAPPER_PROCESSES: u64 = 20;
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
+
+impl Workload {
+    /// `sent` has the signals that came from prof or through it, which are no failure.
+    pub fn diagnose(&self, census: &Census, start_ns: u64, sent: &[i32]) -> Vec<Finding> {
+        let is_failure = |exit: &Exit| match *exit {
+            Exit::Code(code) => code != 0 && !sent.contains(&(i32::from(code) - 128)),
+            Exit::Signal(signal) => !sent.contains(&signal.into()),
+        };
+        let own = self.ended.filter(|(exit, _)| is_failure(exit));
+        let mut sentences = Vec::new();
+        if let Some((exit, ended_ns)) = own {
+            let (program, pid) = (self.command.program.display(), self.pid);
+            sentences
+                .push(format!("The workload failed: {program} (pid {pid}) {}", outcome(exit, ended_ns - start_ns)));
+        }
+        let inner = census
+            .doubtful
+            .iter()
+            .rev()
+            .filter(|life| life.pid != self.pid && matters(life, census, own.map(|own| own.0)));
+        for (life, exit) in inner.filter_map(|life| Some((life, life.exit.filter(is_failure)?))).take(MAX_NAMED) {
+            let opening = if sentences.is_empty() { "A process of the workload failed:" } else { "Within it," };
+            sentences.push(format!("{opening} {} (pid {}) {}", life.name, life.pid, outcome(exit, life.duration_ns())));
+        }
+        let mut findings = libraries::find_missing(&self.command, census, own.map(|own| own.0));
+        if findings.is_empty() && matches!(own, Some((Exit::Code(2 | 126 | 127), _))) {
+            sentences.extend(self.unrunnable_in_script());
+        }
+        findings.extend((!sentences.is_empty()).then(|| Finding::new("workload-failed", sentences.join(" "))));
+        findings
+    }
+
+    /// A shell reports only 126 or 127. The cause may be the script, or a program that it names.
+    fn unrunnable_in_script(&self) -> Option<String> {
+        let script = &self.command.program;
+        let text =
+            fs::metadata(script).is_ok_and(|file| file.len() < MAX_SCRIPT_BYTES).then(|| fs::read(script).ok())??;
+        let text = String::from_utf8_lossy(&text);
+        if text.contains('\0') {
+            return None;
+        }
+        if text.contains("\r\n") {
+            let path = script.display();
+            return Some(format!(
+                "The script's lines end in CRLF, as Windows saves them; mend it with: sed -i 's/\\r$//' {path}"
+            ));
+        }
+        let commands = text.lines().flat_map(|line| line.split([';', '&', '|']));
+        let programs =
+            commands.filter_map(|line| line.split_whitespace().find(|word| *word != "exec" && !word.contains('=')));
+        programs
+            .map(|word| word.trim_matches(['"', '\'']))
+            .filter(|word| word.contains('/') && !word.starts_with('#'))
+            .find_map(|word| {
+                let path = self.command.working_dir.join(word);
+                let why = path.is_file().then(|| command::why_unrunnable(&path, 0))??;
+                Some(format!("The script cannot run {word}: {why}"))
+            })
+    }
+}
+
+/// Scripts run many commands whose failure is just an answer, as `grep`'s is.
+fn matters(life: &Life, census: &Census, workload_exit: Option<Exit>) -> bool {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS};
+    let is_main = census.longest.as_ref().is_some_and(|longest| longest.pid == life.pid);
+    let is_tool = life
+        .program
+        .as_ref()
+        .is_none_or(|path| ["/usr/bin", "/bin"].iter().any(|tools| path.as_path().starts_with(tools)));
+    let is_substantial = life.duration_ns() > 100 * clock::MILLISECOND_NS;
+    match life.exit {
+        Some(Exit::Signal(signal)) if [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS].contains(&signal.into()) => {
+            true
+        }
+        Some(Exit::Signal(signal))
+            if [libc::SIGPIPE, libc::SIGTERM].contains(&signal.into()) && workload_exit.is_none() =>
+        {
+            false
+        }
+        Some(exit) if life.program.is_some() && workload_exit.is_some_and(|own| own.code() == exit.code()) => true,
+        _ => (is_main && is_substantial) || (!is_tool && census.processes <= WRAPPER_PROCESSES),
+    }
+}
+
+fn outcome(exit: Exit, duration_ns: u64) -> String {
+    let after = format!("after {:.3} s", clock::seconds(duration_ns));
+    let Exit::Signal(signal) = exit else {
+        return format!("exited with code {} {after}.", exit.code());
+    };
+    let name = signal_hook::low_level::signal_name(signal.into()).map_or(format!("signal {signal}"), str::to_owned);
+    let hint = match i32::from(signal) {
+        libc::SIGILL => {
+            " It ran an instruction that the target's CPU lacks: check the instruction-set flags that it and its \
+             libraries were built with (-march=native, -mavx512f, -xHost, -mcpu)."
+        }
+        libc::SIGKILL => " If nobody killed it, the target may have run out of memory: see `dmesg` there.",
+        libc::SIGXCPU => " It used up its CPU time limit (`ulimit -t`).",
+        _ => "",
+    };
+    format!("was killed by {name} {after}.{hint}")
+}
