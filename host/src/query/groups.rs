@@ -62,19 +62,40 @@ impl Selection {
         groups
     }
 
-    /// The groups that have an own cost, in no order.
+    /// The groups that have an own cost, in no order and with no regard for their totals.
     pub(super) fn own_groups(&self, keys: &[Key]) -> Vec<Group> {
-        let mut groups = self.groups(keys);
-        groups.retain(|group| !group.own.is_empty());
+        if !keys.iter().all(|key| key.is_code()) {
+            return self.groups(keys).into_iter().filter(|group| !group.own.is_empty()).collect();
+        }
+        let (slots, frames) = self.code_slots(keys);
+        let mut costs = vec![Cost::default(); frames.len()];
+        for (location, cost) in self.sampled_locations() {
+            if let Some(sum) = costs.get_mut(slots.own(location) as usize) {
+                *sum += cost;
+            }
+        }
+        let sampled = frames.into_iter().zip(costs).filter(|(_, own)| !own.is_empty());
+        let mut groups = sampled.map(|(frame, own)| Group { id: GroupId::of_frame(frame), own, total: own }).collect();
+        self.add_unsampled(&mut groups, keys);
         groups
+    }
+
+    /// The own cost of each location that has one.
+    pub fn sampled_locations(&self) -> impl Iterator<Item = (u32, Cost)> {
+        let columns = self.profile().columns();
+        let mut costs = vec![Cost::default(); columns.locations.len()];
+        for (node, cost) in self.stacks_in(0..columns.stack_node.len()) {
+            costs[columns.node_location[node as usize] as usize] += cost;
+        }
+        (0..).zip(costs).filter(|(_, cost)| cost.samples > 0)
     }
 
     /// The functions with the most own cost, hottest first. It is much cheaper than [`groups`](Self::groups).
     pub fn hottest_functions(&self) -> Vec<(u32, Cost)> {
         let columns = self.profile().columns();
         let mut costs = vec![Cost::default(); columns.functions.len()];
-        for (node, cost) in self.stacks_in(0..columns.stack_node.len()) {
-            let frame = self.frames_of(&columns, columns.node_location[node as usize]).end - 1;
+        for (location, cost) in self.sampled_locations() {
+            let frame = self.frames_of(&columns, location).end - 1;
             costs[columns.frames[frame as usize].function as usize] += cost;
         }
         let mut hottest: Vec<_> = (0..).zip(costs).filter(|(_, cost)| cost.samples > 0).collect();

@@ -33,6 +33,11 @@ impl Slots {
     }
 
     #[inline]
+    pub fn own(&self, location: u32) -> u32 {
+        self.own[location as usize]
+    }
+
+    #[inline]
     fn of(&self, location: u32) -> &[u32] {
         &self.total[self.starts[location as usize] as usize..self.starts[location as usize + 1] as usize]
     }
@@ -79,7 +84,7 @@ impl<'a> Walker<'a> {
             while let Some(node) = unseen.pop() {
                 self.enter(node, node_location[node as usize]);
             }
-            if let Some(sums) = self.sums.get_mut(self.slots.own[node_location[leaf as usize] as usize] as usize) {
+            if let Some(sums) = self.sums.get_mut(self.slots.own(node_location[leaf as usize]) as usize) {
                 sums.own += cost;
             }
             self.running += cost;
