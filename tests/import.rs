@@ -1,1 +1,144 @@
-//! In the making.
+//! `prof import` of what the real `perf record` writes.
+
+use std::collections::BTreeMap;
+
+use crate::support::{Run, Sandbox};
+use crate::symbols::{row, seeded_random};
+
+const RECORD: &str = "perf record -q --no-bpf-event -e cpu-clock -F 997";
+
+fn build(flags: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.sh(&format!(
+        "gcc -O2 -g {flags} -shared -fPIC $SRC/shares_lib.c -o libshares.so
+         gcc -O2 -g {flags} $SRC/shares_main.c -L. -lshares -Wl,-rpath,$PWD -o shares"
+    ));
+    sandbox
+}
+
+/// Every sample is there, and in the function that `perf script` puts it in. Among aliases in libc and
+/// the kernel perf chooses otherwise, so those are compared by module.
+#[track_caller]
+fn assert_counts_equal_perfs(sandbox: &Sandbox, event: &str, options: &str) {
+    let key = |function: &str, module: &str| match module {
+        "libshares.so" | "shares" if !function.contains(['[', '+', '@']) => function.to_owned(),
+        _ if module.starts_with("[kernel") => "[kernel]".to_owned(),
+        _ => module.to_owned(),
+    };
+    let mut expected = BTreeMap::new();
+    for line in sandbox.sh("perf script -G -F event,ip,sym,dso").lines().filter(|line| line.contains(event)) {
+        let (function, module) = line.trim_end_matches(')').rsplit_once(" (").unwrap();
+        *expected.entry(key(function.rsplit(' ').next().unwrap(), module.rsplit('/').next().unwrap())).or_insert(0) +=
+            1;
+    }
+    let mut actual = BTreeMap::new();
+    for row in sandbox.report(&format!("hotspots --fold-inlines {options}")).as_array().unwrap() {
+        let key = key(row["function"].as_str().unwrap(), row["module"].as_str().unwrap());
+        *actual.entry(key).or_insert(0) += row["self_samples"].as_u64().unwrap();
+    }
+    actual.retain(|_, count| *count > 0);
+    assert!(!expected.is_empty());
+    assert_eq!(actual, expected);
+}
+
+#[test]
+fn dwarf_stacks_plain_and_compressed() {
+    for options in ["", "-z"] {
+        let sandbox = build("");
+        sandbox.sh(&format!("{RECORD} {options} --call-graph dwarf -- sh -c './shares 0.5; :'"));
+        sandbox.prof("import perf.data").succeeds().says("sixty");
+        assert_counts_equal_perfs(&sandbox, "cpu-clock", "");
+        let stacks = sandbox.stacks().through("shares");
+        stacks.assert_60_30_10();
+        assert!(stacks.percent("_start") > 97.0, "{stacks}");
+
+        sandbox.sh("rm -r shares libshares.so perf.data; rm -rf home/.debug home/.cache");
+        sandbox.prof("finalize").succeeds();
+        assert_eq!(row(&sandbox, "libshares.so")["status"], "full");
+    }
+}
+
+#[test]
+fn frame_pointer_stacks_with_the_kernels_frames() {
+    let sandbox = build("-fno-omit-frame-pointer");
+    sandbox.sh(&format!("{RECORD} -g -- sh -c './shares 0.5; dd if=/dev/urandom of=/dev/null bs=64k count=500'"));
+    sandbox.prof("import perf.data").succeeds();
+    assert_counts_equal_perfs(&sandbox, "cpu-clock", "");
+    sandbox.stacks().through("shares").assert_60_30_10();
+    assert!(sandbox.stacks().through("dd").percent("vfs_read") > 50.0, "{}", sandbox.stacks());
+
+    let hottest = sandbox.sh("perf script -G -F ip,sym --comm dd | awk '{ print $2 }' | sort | uniq -c | sort -rn");
+    let (count, function) = hottest.lines().next().unwrap().trim().split_once(' ').unwrap();
+    let rows = sandbox.report("hotspots --fold-inlines --filter process=dd");
+    let same = rows.as_array().unwrap().iter().find(|row| row["function"] == function).unwrap();
+    assert_eq!(same["self_samples"].to_string(), count);
+}
+
+#[test]
+fn several_events_a_group_and_a_pipe() {
+    let sandbox = build("");
+    for record in [
+        "-e page-faults,cpu-clock -F 997 --call-graph dwarf,1024 -- ./shares 0.2",
+        "-e page-faults/period=1/,task-clock/name=cpu-clock,period=1000000/ -o - -- ./shares 0.2 > perf.data",
+    ] {
+        sandbox.sh(&format!("rm -f perf.data; perf record -q --no-bpf-event {record}"));
+        sandbox.prof("import perf.data").succeeds();
+        assert_counts_equal_perfs(&sandbox, "cpu-clock", "");
+        let faults = sandbox.sh("perf script -G -F event | grep -c page-faults");
+        let events = sandbox.report("hw-events").to_string();
+        assert!(
+            events.contains("page-faults") && events.contains(&format!("\"samples\":{}", faults.trim())),
+            "{events}"
+        );
+    }
+    sandbox.sh("perf record -q --no-bpf-event -e '{cpu-clock,page-faults}:S' -c 1000000 -g -- ./shares 0.2");
+    sandbox.prof("import perf.data").succeeds();
+    sandbox.stacks().assert_share("sixty", 60.0, 5.0);
+}
+
+#[test]
+fn a_rebuilt_library_never_lends_its_names() {
+    for options in ["--no-buildid-cache", "-z"] {
+        let sandbox = build("");
+        sandbox.sh(&format!(
+            "{RECORD} {options} -- ./shares 0.1; mkdir kept; cp libshares.so kept/old
+             gcc -O2 -g -Dsixty=decoy -shared -fPIC $SRC/shares_lib.c -o libshares.so"
+        ));
+        sandbox.prof("import perf.data").succeeds().says("Missing symbols");
+        assert_eq!(sandbox.stacks().through("decoy").total(), 0);
+        // With -z, perf records no build IDs.
+        if options != "-z" {
+            sandbox.prof("finalize --search-dir kept").succeeds();
+            sandbox.stacks().assert_share("sixty", 60.0, 8.0);
+        }
+    }
+}
+
+#[test]
+fn damage_gives_a_gap_or_a_clear_error() {
+    let sandbox = build("");
+    sandbox.sh(&format!(
+        "{RECORD} --call-graph dwarf,512 -- ./shares 0.1; head -c 50000 perf.data > cut.data; echo hello > text"
+    ));
+    sandbox.prof("import text").exits(125).says("neither a perf.data nor an archive");
+    sandbox.prof("import cut.data").succeeds();
+    assert!(sandbox.finding("incomplete-result").is_some() && sandbox.stacks().through("main;sixty").total() > 0);
+
+    let original = std::fs::read(sandbox.path("perf.data")).unwrap();
+    let mut random = seeded_random();
+    for round in 0..24 {
+        let mut damaged = original.clone();
+        let reach = [500, 5000, original.len()][round % 3];
+        (0..reach.min(20_000) / 100).for_each(|_| damaged[random(reach)] = [0, 0xff, random(256) as u8][random(3)]);
+        sandbox.write("damaged.data", damaged);
+        let output = sandbox.prof(&format!("import damaged.data -r d{round}")).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        match output.status.code() {
+            Some(0) => {}
+            Some(125) => {
+                assert!(said.contains("damaged.data") && !sandbox.path(format!("d{round}")).exists(), "{said}")
+            }
+            _ => panic!("{said}"),
+        }
+    }
+}

@@ -1,3 +1,4 @@
 //! Makes a result from a file.
 
 pub mod archive;
+pub mod perf;

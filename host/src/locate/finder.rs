@@ -43,8 +43,17 @@ impl Finder {
 
     /// The module's binary and debug file, from wherever they are.
     pub fn module(&self, module: &Module) -> Option<Located> {
+        self.module_at(module, &[])
+    }
+
+    /// As [`module`](Self::module), and also in and beside these files of the host.
+    pub fn module_at(&self, module: &Module, files: &[PathBuf]) -> Option<Located> {
         let mut located = self.held(module)?;
         let identity = located.identity.clone();
+        for file in files {
+            located.consider(file);
+            places::debug_file(file, &identity, located.links.first()).iter().for_each(|it| located.consider(it));
+        }
         for place in self.store.searched_on_target(&identity) {
             located.trail.search(format_args!("target:{place}"));
         }
@@ -140,11 +149,7 @@ impl Finder {
         if self.store.places().first().is_some_and(|result| found.path.parent() == Some(result)) {
             return;
         }
-        let kept = match found.unpacked {
-            true => self.store.keep_bytes(identity, role, &found.bytes),
-            false => self.store.keep(identity, role, &found.path),
-        };
-        if let Err(error) = kept {
+        if let Err(error) = found.keep_in(&self.store, identity, role) {
             let path = found.path.display();
             self.warned.call_once(|| {
                 ui::say(format_args!(

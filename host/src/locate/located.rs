@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 
 use prof_elf::{Bytes, DebugLink, Detail};
 use prof_protocol::Identity;
+use prof_protocol::files::Role;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::cache;
+use crate::cache::{self, Store};
 
 const MAX_REJECTED: usize = 20;
-pub(super) const PACKED_EXTENSIONS: [&str; 3] = ["xz", "zst", "gz"];
+const PACKED_EXTENSIONS: [&str; 3] = ["xz", "zst", "gz"];
 
 /// A file that is known to belong to the module.
 #[derive(Clone, Debug)]
@@ -54,6 +55,15 @@ pub struct Located {
 impl Found {
     pub(super) fn new(path: PathBuf, bytes: Bytes) -> Found {
         Found { detail: prof_elf::detail(&bytes), path, bytes, unpacked: false }
+    }
+
+    /// Puts the file into the result.
+    pub fn keep_in(&self, store: &Store, identity: &Identity, role: Role) -> io::Result<()> {
+        if self.unpacked {
+            store.keep_bytes(identity, role, &self.bytes)
+        } else {
+            store.keep(identity, role, &self.path)
+        }
     }
 
     /// `None` where there is no regular file. Nothing else is opened: a pipe would block, and

@@ -11,6 +11,8 @@ const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/lib", "/lib64", "/sbin", "/usr/bin"
 pub struct Outcome {
     pub has_file: bool,
     pub all_named: bool,
+    /// The result was made from a `perf.data`.
+    pub is_imported: bool,
     /// A dwz or `.dwo` file that was needed in vain.
     pub missing_companion: Option<String>,
 }
@@ -31,6 +33,14 @@ pub fn explain(module: &Module, status: &ModuleStatus, outcome: &Outcome) -> Opt
             "addresses in no known mapping".into(),
             "if samples were lost too, collect again with a longer --sampling-interval".into(),
         ),
+        ModuleKind::Kernel | ModuleKind::Unread if module.identity.is_none() && outcome.is_imported => (
+            problem("it cannot be identified"),
+            "import where it was recorded, or record with --buildid-mmap and bring the files with `perf archive`"
+                .into(),
+        ),
+        ModuleKind::Unread if outcome.is_imported && status.status == Status::None && status.rejected.is_empty() => {
+            (problem("it was not found"), "import again with --search-dir DIR, where DIR holds that build".into())
+        }
         ModuleKind::Kernel if module.identity.is_none() => (
             problem("the target hides its kernel's addresses"),
             "collect as root, or set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1 there".into(),

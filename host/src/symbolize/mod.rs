@@ -25,6 +25,7 @@ use prof_protocol::{Module, ModuleKind};
 
 use self::companions::Referred;
 use self::demangle::{demangle, split_version, without_clone_suffix};
+pub use self::dwarf::{holds_split_unit, split_units};
 use self::elf::{Elf, Files};
 use self::explain::Outcome;
 use self::names::Description;
@@ -36,6 +37,7 @@ use crate::result::ResultDir;
 
 pub struct Symbolizer {
     finder: Finder,
+    is_imported: bool,
 }
 
 /// Machine code, for disassembly.
@@ -59,7 +61,8 @@ struct Resolution<'a> {
 
 impl Symbolizer {
     pub fn new(result: &ResultDir, search: Arc<SearchDirs>) -> Result<Self> {
-        Ok(Symbolizer { finder: Finder::new(result, search) })
+        let is_imported = result.manifest().target == crate::import::perf::TARGET;
+        Ok(Symbolizer { finder: Finder::new(result, search), is_imported })
     }
 
     /// `addresses` are sorted and distinct.
@@ -73,7 +76,7 @@ impl Symbolizer {
         if let Some(text) = &text {
             resolution.add_text(text);
         }
-        resolution.finish()
+        resolution.finish(self.is_imported)
     }
 
     /// The module's ELF file, if finalizing found one with the code in it.
@@ -166,10 +169,10 @@ impl<'a> Resolution<'a> {
         self.used.push(text.path.display().to_string());
     }
 
-    fn finish(self) -> ModuleNames {
+    fn finish(self, is_imported: bool) -> ModuleNames {
         let Resolution { module, addresses, mut descriptions, status, used, trail, missing_companion, is_go } = self;
         let all_named = descriptions.iter().all(|description| description.function.is_some());
-        let outcome = Outcome { has_file: !used.is_empty(), all_named, missing_companion };
+        let outcome = Outcome { has_file: !used.is_empty(), all_named, missing_companion, is_imported };
         let Trail { searched, rejected } = trail;
         let mut status = ModuleStatus { status, used, searched, rejected, cause: None, remedy: None };
         (status.cause, status.remedy) = explain::explain(module, &status, &outcome).unzip();

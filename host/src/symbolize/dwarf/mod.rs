@@ -86,6 +86,22 @@ pub fn holds_split_unit(file: &[u8], id: u64) -> bool {
     find_split_unit(&dwarf, id).is_some()
 }
 
+/// The units of `file` whose entries lie in `.dwo` files, but for those that `package` has.
+pub fn split_units(file: &[u8], package: Option<&[u8]>) -> Vec<SplitUnit> {
+    // Split units keep their addresses in this section.
+    let Some(image) = prof_elf::has_section(file, ".debug_addr").then(|| Image::parse(file)).flatten() else {
+        return Vec::new();
+    };
+    let package = package.and_then(Image::parse).map(|image| Sections::load_split(&image));
+    let package = package.as_ref().and_then(open_package);
+    let sections = Sections::load(&image);
+    let dwarf = sections.dwarf();
+    let headers = dwarf.units().map_while(Result::ok);
+    let skeletons = headers.filter(|header| header.version() < 5 || matches!(header.type_(), UnitType::Skeleton(_)));
+    let units = skeletons.filter_map(|header| split_unit(dwarf.unit(header).ok()?.unit_ref(&dwarf)));
+    units.filter(|unit| package.as_ref().is_none_or(|package| package.cu_index.find(unit.id).is_none())).collect()
+}
+
 fn open_package<'d>(sections: &'d Sections<'_>) -> Option<DwarfPackage<Reader<'d>>> {
     let package = DwarfPackage::load(|id| Ok::<_, gimli::Error>(sections.get(id)), Reader::default());
     package.ok().filter(|package| package.cu_index.unit_count() > 0)
