@@ -58,7 +58,7 @@ fn build_native(workspace: &Path, out: &Path) -> PathBuf {
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("cannot run cargo");
-    assert!(status.success(), "the agent did not build; it needs a static C library (libc6-dev, or glibc-static)");
+    assert!(status.success(), "the agent did not build. If the linker lacks -lc, install the static C library");
     build_dir.join(&target).join(profile).join("prof-agent")
 }
 

@@ -9,6 +9,7 @@ mod explain;
 mod export;
 mod fetch;
 mod import;
+mod install;
 mod jit;
 mod kernel;
 mod mappings;

@@ -13,7 +13,9 @@ fn the_agent_is_pushed_once_and_again_when_damaged() {
     let pushes = || connects(&sandbox, &server.args(), "/tmp/prof-0/prof-agent-").stderr.contains("Pushing the agent");
     assert!(pushes());
     assert!(!pushes());
-    for damage in ["printf damage | dd of=$1 bs=1 seek=300000 conv=notrunc", "echo 'touch /tmp/ran' >$1", "chmod 600 $1"] {
+    for damage in
+        ["printf damage | dd of=$1 bs=1 seek=300000 conv=notrunc", "echo 'touch /tmp/ran' >$1", "chmod 600 $1"]
+    {
         server.sh(&format!("set -- /tmp/prof-0/*; {damage}"));
         assert!(pushes(), "{damage}");
     }
@@ -24,7 +26,9 @@ fn the_agent_is_pushed_once_and_again_when_damaged() {
 fn runs_at_the_same_time_do_not_collide() {
     let sandbox = Sandbox::new();
     let server = Sshd::start(&sandbox);
-    let start = |n| server.collect(&format!("--no-auto-finalize -- echo {n}")).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let start = |n| {
+        server.collect(&format!("--no-auto-finalize -- echo {n}")).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+    };
     let runs: Vec<_> = (0..4).map(start).collect();
     for (n, run) in runs.into_iter().enumerate() {
         let finished = Finished::from(run.unwrap().wait_with_output().unwrap());
@@ -51,7 +55,8 @@ fn a_folder_that_another_user_controls_is_not_used() {
 #[test]
 fn other_places_are_tried_and_then_listed() {
     let sandbox = Sandbox::new();
-    let prepare = "mount -o remount,bind,noexec /tmp; mount -o remount,size=100k /var/tmp; mount -o remount,bind,ro \"$PWD\"";
+    let prepare =
+        "mount -o remount,bind,noexec /tmp; mount -o remount,size=100k /var/tmp; mount -o remount,bind,ro \"$PWD\"";
     let server = Sshd::with(&sandbox, Setup { prepare, ..Setup::default() });
     let user = server.args_for("ssh:user@mic0");
     connects(&sandbox, &user, "/dev/shm/prof-65534/");
@@ -71,7 +76,10 @@ fn any_login_shell_that_prints_will_do() {
         let sandbox = Sandbox::new();
         let server = Sshd::with(&sandbox, Setup { login_shell, ..Setup::default() });
         for file in [".cshrc", ".config/fish/config.fish", ".bashrc"] {
-            sandbox.write(format!("target/{file}"), "echo Welcome; ls /no-such-file; head -c 3000 /bin/sh; printf 'no line end'\n");
+            sandbox.write(
+                format!("target/{file}"),
+                "echo Welcome; ls /no-such-file; head -c 3000 /bin/sh; printf 'no line end'\n",
+            );
         }
         let awkward = "it's a \"$(dir)\" é! \\";
         let mut collect = server.collect("--no-auto-finalize --target-tmp-dir");
@@ -85,7 +93,8 @@ fn any_login_shell_that_prints_will_do() {
 fn the_workload_finds_what_a_plain_login_gives() {
     let sandbox = Sandbox::new();
     let server = Sshd::start(&sandbox);
-    sandbox.script("target/look.sh", "env | grep -v -e ^SSH_ -e ^_= | sort; pwd; umask; ls /proc/self/fd; grep ^Sig[IB] /proc/self/status");
+    // Of the signals, only the ordinary ones: glibc keeps two of the others for itself.
+    sandbox.script("target/look.sh", "env | grep -v -e ^SSH_ -e ^_= | sort; pwd; umask; ls /proc/self/fd; grep ^Sig[IB] /proc/self/status | cut -c18-");
     let plain = sandbox.sh("ssh -F ssh/config mic0 ./look.sh");
     for _pushed_then_reused in 0..2 {
         assert_eq!(server.collect("--no-auto-finalize -- ./look.sh").succeeds().stdout, plain);
@@ -96,7 +105,9 @@ fn the_workload_finds_what_a_plain_login_gives() {
 fn an_account_without_a_shell_is_explained() {
     let sandbox = Sandbox::new();
     let server = Sshd::with(&sandbox, Setup { login_shell: "/usr/sbin/nologin", ..Setup::default() });
-    refused(&sandbox, &server.args()).says("closed before its shell answered").says("account is currently not available");
+    refused(&sandbox, &server.args())
+        .says("closed before its shell answered")
+        .says("account is currently not available");
 }
 
 #[test]
