@@ -79,7 +79,7 @@ pub(super) fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()
             Timestamp::from_nanos_since_reference(meta.tick_ns.saturating_mul(columns.sample_time[sample].into()));
         let thread = columns.tracks[columns.sample_track[sample] as usize].thread;
         let handle = converter.thread(thread);
-        let stack = converter.stack(thread, handle, columns.stack_node[columns.sample_stack[sample] as usize]);
+        let stack = converter.stack(thread, handle, columns.sample_stack[sample]);
         let cpu = CpuDelta::from_nanos(if metric == Metric::CpuTime { cost.amount } else { 0 });
         let weight = super::weight(cost.amount, interval).try_into().unwrap_or(i32::MAX);
         converter.firefox.add_sample(handle, time, stack, cpu, weight);
@@ -112,15 +112,15 @@ impl Converter<'_> {
         })
     }
 
-    fn stack(&mut self, thread: u32, handle: ThreadHandle, leaf: u32) -> Option<StackHandle> {
+    fn stack(&mut self, thread: u32, handle: ThreadHandle, sampled: u32) -> Option<StackHandle> {
         let columns = self.columns;
         let mut stack = None;
-        let unknown = columns.callers(leaf).take_while(|&node| {
-            stack = self.stacks.get(&(thread, node)).copied();
+        let unknown = columns.nodes_of(sampled).take_while(|&node| {
+            stack = self.stacks.get(&(thread, node.index)).copied();
             stack.is_none()
         });
         for node in unknown.collect::<Vec<_>>().into_iter().rev() {
-            for frame in self.selection.frames_of(&columns, columns.node_location[node as usize]) {
+            for frame in self.selection.frames_of(&columns, columns.location_at(node)) {
                 let function = columns.function_of(frame);
                 let name = self.names[columns.frames[frame as usize].function as usize]
                     .get_or_insert_with(|| self.firefox.intern_string(&ui::printable_name(columns.str(function.name))));
@@ -133,7 +133,7 @@ impl Converter<'_> {
                 let frame = self.firefox.intern_frame(handle, frame);
                 stack = Some(self.firefox.intern_stack(handle, stack, frame));
             }
-            self.stacks.extend(stack.map(|stack| ((thread, node), stack)));
+            self.stacks.extend(stack.map(|stack| ((thread, node.index), stack)));
         }
         stack
     }

@@ -168,8 +168,7 @@ fn write_samples(selection: &Selection, strings: &mut Strings, out: &mut impl Wr
     let mut batch = Profile::default();
     for same in samples.chunk_by(|a, b| a.0 == b.0) {
         let ((stack, thread), amount) = (same[0].0, same.iter().map(|(_, amount)| amount).sum());
-        let locations =
-            columns.callers(columns.stack_node[stack as usize]).map(|node| columns.node_location[node as usize]);
+        let locations = columns.nodes_of(stack).map(|node| columns.location_at(node));
         let location_id = locations.inspect(|&location| used[location as usize] = true).map(|it| it + 1).collect();
         let value = vec![super::weight(amount, interval), amount];
         batch.sample.push(Sample { location_id, value, label: labels[thread as usize].clone() });

@@ -14,6 +14,8 @@ use crate::profile::NONE;
 
 /// Names what damage took the definition of.
 const DAMAGED: &str = "[damaged]";
+/// More than an encoder keeps before it starts afresh.
+const RECENT_NODES: usize = 1 << 19;
 
 /// What a node of the tree stands for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -82,22 +84,22 @@ pub(super) struct Translator<'a> {
     /// The track and its process's root, by thread and event.
     tracks: FxHashMap<(ThreadId, u32), (u32, u32)>,
     sites: Vec<u32>,
-    /// The root under which a node was last used, and what it became there.
-    nodes: Vec<(u32, u32)>,
+    /// Recent nodes, by id modulo [`RECENT_NODES`]: the id, the root under which it was used, and what it became.
+    nodes: Vec<(NodeId, u32, u32)>,
     pending: Vec<(NodeId, LocationId)>,
 }
 
 impl Translator<'_> {
     pub fn add(&mut self, samples: &[Sample], definitions: &Definitions) -> Result<()> {
         self.sites.resize(definitions.location_count(), NONE);
-        self.nodes.resize(definitions.node_count(), (NONE, NONE));
+        self.nodes.resize(definitions.node_count().min(RECENT_NODES), (NodeId(NONE), NONE, NONE));
         for &Sample { tick, callers, leaf } in samples {
             let (track, root) = self.track(tick.thread, tick.event, definitions);
             let caller = self.node(callers, root, definitions);
             let site = self.site(leaf, definitions);
             let node = self.merger.tree.child(caller, site);
-            self.merger.tree.sample(node, if tick.event == 0 { tick.weight } else { 0 });
-            let row = Row { time_ns: tick.time_ns, weight: tick.weight, track, cpu: tick.cpu, node: node.into() };
+            let stack = self.merger.tree.sample(node, if tick.event == 0 { tick.weight } else { 0 });
+            let row = Row { time_ns: tick.time_ns, weight: tick.weight, track, cpu: tick.cpu, stack: stack.into() };
             self.merger.spill.push(row).context("cannot keep the samples while finalizing; make room on the disk")?;
         }
         Ok(())
@@ -119,8 +121,8 @@ impl Translator<'_> {
 
     fn node(&mut self, mut id: NodeId, root: u32, definitions: &Definitions) -> u32 {
         let mut node = loop {
-            match self.nodes[id.0 as usize] {
-                (known_root, node) if known_root == root => break node,
+            match self.nodes[id.0 as usize % RECENT_NODES] {
+                (known, known_root, node) if (known, known_root) == (id, root) => break node,
                 _ => {}
             }
             match definitions.node(id) {
@@ -137,7 +139,7 @@ impl Translator<'_> {
         while let Some((id, location)) = self.pending.pop() {
             let site = self.site(location, definitions);
             node = self.merger.tree.child(node, site);
-            self.nodes[id.0 as usize] = (root, node);
+            self.nodes[id.0 as usize % RECENT_NODES] = (id, root, node);
         }
         node
     }

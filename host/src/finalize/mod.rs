@@ -80,7 +80,7 @@ pub fn run(result: &ResultDir, options: &Options) -> Result<Profile> {
     let mut tables = names::Tables::new(&symbolizer, modules.into_values(), &sites, &threads.into_values())?;
 
     let _phase = tracing::info_span!("write profile").entered();
-    let tree = tree.into_preorder();
+    let tree = tree.into_sorted();
     tree.weigh_modules(&tables.locations, &mut tables.modules);
     let truncations = tree.truncations(&sites, &tables.locations);
     let (events, scales) = events::merge(&run, &tracks);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bytemuck::{Pod, Zeroable};
 
 use super::events::Scale;
-use super::tree::Preorder;
+use super::tree::Sorted;
 use crate::profile::{MAX_TOTAL, Writer};
 
 /// Two megabytes. A result with fewer samples needs no file.
@@ -19,7 +19,8 @@ const BLOCK_ROWS: usize = 1 << 16;
 pub(super) struct Row {
     pub time_ns: u64,
     pub weight: u64,
-    pub node: u64,
+    /// In order of arrival. It is this wide so that the row has no padding.
+    pub stack: u64,
     pub track: u32,
     pub cpu: u32,
 }
@@ -51,12 +52,12 @@ impl Spill {
     }
 
     /// Writes the sample columns. `scales` has an entry for each track.
-    pub fn write(&self, writer: &mut Writer, tree: &Preorder, scales: &[Scale], tick_ns: u64) -> io::Result<()> {
+    pub fn write(&self, writer: &mut Writer, tree: &Sorted, scales: &[Scale], tick_ns: u64) -> io::Result<()> {
         let scale = |row: &Row| &scales[row.track as usize];
         self.column(writer, |row| (row.time_ns.saturating_add(scale(row).offset_ns) / tick_ns) as u32)?;
         self.column(writer, |row| row.track)?;
         self.column(writer, |row| row.cpu)?;
-        self.column(writer, |row| tree.stack_of(row.node as usize))?;
+        self.column(writer, |row| tree.stack_of(row.stack as u32))?;
         let mut room = MAX_TOTAL;
         self.column(writer, |row| {
             let amount = row.weight.saturating_mul(scale(row).interval).min(room);

@@ -1,4 +1,4 @@
-//! The prefix tree of all stacks: grown in order of arrival, then laid out in preorder.
+//! The prefix tree of all stacks: grown in order of arrival, then laid out as the profile has it.
 
 use std::cmp::Reverse;
 use std::io;
@@ -6,7 +6,7 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 use super::merge::Site;
-use crate::profile::{Location, ModuleInfo, NONE, Truncation, Writer};
+use crate::profile::{Location, ModuleInfo, NONE, Node, Truncation, Writer};
 
 #[derive(Default)]
 pub(super) struct Tree {
@@ -14,8 +14,10 @@ pub(super) struct Tree {
     nodes: Vec<(u32, u32)>,
     /// Most nodes have one child, made right after them. Only the others need the hash table.
     later_children: FxHashMap<(u32, u32), u32>,
-    /// The CPU weight of each sampled node.
-    sampled: FxHashMap<u32, u64>,
+    /// The id of each sampled node's stack.
+    stacks: FxHashMap<u32, u32>,
+    /// The CPU weight of each stack.
+    weights: Vec<u64>,
 }
 
 impl Tree {
@@ -33,110 +35,145 @@ impl Tree {
         node
     }
 
-    pub fn sample(&mut self, node: u32, weight: u64) {
-        let sum = self.sampled.entry(node).or_default();
-        *sum = sum.saturating_add(weight);
+    /// Returns the stack's id in order of arrival. Every node must come to lie on a sampled stack.
+    pub fn sample(&mut self, node: u32, weight: u64) -> u32 {
+        let stack = *self.stacks.entry(node).or_insert_with(|| {
+            self.weights.push(0);
+            self.weights.len() as u32 - 1
+        });
+        self.weights[stack as usize] = self.weights[stack as usize].saturating_add(weight);
+        stack
     }
 
-    pub fn into_preorder(self) -> Preorder {
-        let Tree { nodes, later_children, sampled } = self;
+    pub fn into_sorted(self) -> Sorted {
+        let Tree { nodes, later_children, stacks, weights } = self;
         drop(later_children);
-        let mut sizes = vec![1; nodes.len()];
-        for (node, &(parent, _)) in nodes.iter().enumerate().rev().filter(|(_, (parent, _))| *parent != NONE) {
-            sizes[parent as usize] += sizes[node];
+        let places = preorder_places(&nodes);
+        let leaf = |(node, arrival): (u32, u32)| (places[node as usize], node, arrival);
+        let mut leaves: Vec<_> = stacks.into_iter().map(leaf).collect();
+        leaves.sort_unstable();
+
+        let mut sorted = Sorted {
+            site: vec![0; nodes.len()],
+            branch: vec![0],
+            end: vec![leaves.len() as u32; leaves.len()],
+            renumbered: vec![0; leaves.len()],
+            ..Sorted::default()
+        };
+        // The stacks whose branches lead to the previous stack's leaf.
+        let mut open: Vec<u32> = Vec::new();
+        for (stack, (leaf, mut node, arrival)) in (0..).zip(leaves) {
+            for place in (sorted.branch[stack as usize]..=leaf).rev() {
+                (node, sorted.site[place as usize]) = nodes[node as usize];
+            }
+            let index = places.get(node as usize).copied().unwrap_or(NONE);
+            while let Some(closed) = open.pop_if(|open| index == NONE || sorted.branch[*open as usize] > index) {
+                sorted.end[closed as usize] = stack;
+            }
+            sorted.fork.push(Node { stack: open.last().copied().unwrap_or(NONE), index });
+            sorted.branch.push(leaf + 1);
+            sorted.weights.push(weights[arrival as usize]);
+            sorted.renumbered[arrival as usize] = stack;
+            open.push(stack);
         }
-        // A node's `end` starts just after it, and moves on as its children are placed.
-        let [mut site, mut parent, mut end] = [(); 3].map(|()| vec![0; nodes.len()]);
-        let mut renumbered: Vec<u32> = sizes;
-        let mut roots_end = 0;
-        for (old, (old_parent, old_site)) in nodes.into_iter().enumerate() {
-            let new_parent = renumbered.get(old_parent as usize).copied().unwrap_or(NONE);
-            let free = end.get_mut(new_parent as usize).unwrap_or(&mut roots_end);
-            let new = *free;
-            *free += std::mem::replace(&mut renumbered[old], new);
-            (site[new as usize], parent[new as usize], end[new as usize]) = (old_site, new_parent, new + 1);
-        }
-        let mut stacks: Vec<_> = sampled.into_iter().map(|(old, weight)| (renumbered[old as usize], weight)).collect();
-        stacks.sort_unstable();
-        let mut stacks_before = Vec::with_capacity(site.len() + 1);
-        let mut weight_before = vec![0_u64];
-        for (stack, &(node, weight)) in stacks.iter().enumerate() {
-            stacks_before.resize(node as usize + 1, stack as u32);
-            weight_before.push(weight_before[stack].saturating_add(weight));
-        }
-        stacks_before.resize(site.len() + 1, stacks.len() as u32);
-        let stack_node = stacks.into_iter().map(|(node, _)| node).collect();
-        Preorder { site, parent, end, stacks_before, stack_node, weight_before, renumbered }
+        sorted
     }
 }
 
-pub(super) struct Preorder {
+fn preorder_places(nodes: &[(u32, u32)]) -> Vec<u32> {
+    let mut sizes = vec![1; nodes.len()];
+    for (node, &(parent, _)) in nodes.iter().enumerate().rev().filter(|(_, (parent, _))| *parent != NONE) {
+        sizes[parent as usize] += sizes[node];
+    }
+    // Each size in turn becomes the end of the node's subtree, which moves forward as children are placed there.
+    let mut roots_end = 0;
+    let mut ends = sizes;
+    for (node, &(parent, _)) in nodes.iter().enumerate() {
+        let size = ends[node];
+        ends[node] = match ends.get_mut(parent as usize) {
+            Some(free) => std::mem::replace(free, *free - size),
+            None => {
+                roots_end += size;
+                roots_end
+            }
+        };
+    }
+    // With all children placed behind it, only the node itself is left.
+    ends.iter_mut().for_each(|end| *end -= 1);
+    ends
+}
+
+/// The tree's columns. `profile::tree` explains them.
+#[derive(Default)]
+pub(super) struct Sorted {
     site: Vec<u32>,
-    parent: Vec<u32>,
+    branch: Vec<u32>,
+    fork: Vec<Node>,
     end: Vec<u32>,
-    stacks_before: Vec<u32>,
-    stack_node: Vec<u32>,
-    /// By stack.
-    weight_before: Vec<u64>,
-    /// By the ids that [`Tree::child`] gave.
+    weights: Vec<u64>,
+    /// By the ids that [`Tree::sample`] gave.
     renumbered: Vec<u32>,
 }
 
-impl Preorder {
-    pub fn stack_of(&self, sampled_node: usize) -> u32 {
-        self.stacks_before[self.renumbered[sampled_node] as usize]
+impl Sorted {
+    pub fn stack_of(&self, arrival: u32) -> u32 {
+        self.renumbered[arrival as usize]
     }
 
-    fn weight_between(&self, from: usize, to: usize) -> u64 {
-        let before = |node: usize| self.weight_before[self.stacks_before[node] as usize];
-        before(to) - before(from)
+    fn leaves(&self) -> impl Iterator<Item = u32> {
+        self.branch[1..].iter().map(|&end| self.site[end as usize - 1])
+    }
+
+    /// Each stack's weight, the node before which it shares the previous stack's nodes, and its own sites.
+    fn stacks(&self) -> impl Iterator<Item = (u64, u32, &[u32])> {
+        let own = self.branch.windows(2).map(|ends| &self.site[ends[0] as usize..ends[1] as usize]);
+        let shared = self.fork.iter().map(|fork| fork.index.wrapping_add(1));
+        self.weights.iter().zip(shared).zip(own).map(|((&weight, shared_below), own)| (weight, shared_below, own))
     }
 
     pub fn weigh_modules(&self, locations: &[Location], modules: &mut [ModuleInfo]) {
-        let mut counted_until = vec![0; modules.len()];
-        for (node, &site) in self.site.iter().enumerate() {
-            let Location { module, named, .. } = locations[site as usize];
-            let Some(info) = modules.get_mut(module as usize) else { continue };
-            let own = self.weight_between(node, node + 1);
-            info.self_weight += own;
-            if named == 0 {
-                info.unnamed_weight += own;
-                let until = &mut counted_until[module as usize];
-                if node >= *until {
-                    *until = self.end[node] as usize;
-                    info.affected_weight += self.weight_between(node, *until);
+        let add = |sum: &mut u64, weight: u64| *sum = sum.saturating_add(weight);
+        // The modules with unnamed code on the current stack, each with its outermost such node.
+        let mut unnamed: Vec<(u32, u32)> = Vec::new();
+        for ((weight, shared_below, own), (&first, leaf)) in self.stacks().zip(self.branch.iter().zip(self.leaves())) {
+            while unnamed.pop_if(|(node, _)| *node >= shared_below).is_some() {}
+            for (node, location) in (first..).zip(own.iter().map(|&site| &locations[site as usize])) {
+                if location.named == 0 && unnamed.iter().all(|&(_, module)| module != location.module) {
+                    unnamed.push((node, location.module));
                 }
             }
+            unnamed.iter().for_each(|&(_, module)| add(&mut modules[module as usize].affected_weight, weight));
+            let Location { module, named, .. } = locations[leaf as usize];
+            add(&mut modules[module as usize].self_weight, weight);
+            add(&mut modules[module as usize].unnamed_weight, if named == 0 { weight } else { 0 });
         }
     }
 
     pub fn truncations(&self, sites: &[Site], locations: &[Location]) -> Vec<Truncation> {
         let mut weights: FxHashMap<(u32, u32), u64> = FxHashMap::default();
-        for node in self.siblings(0, self.site.len()).flat_map(|root| self.children(root)) {
-            let Site::Truncated(ending) = sites[self.site[node] as usize] else { continue };
-            for outermost in self.children(node) {
-                let module = locations[self.site[outermost] as usize].module;
-                *weights.entry((ending as u32, module)).or_default() +=
-                    self.weight_between(outermost, self.end[outermost] as usize);
+        // The first three nodes of the current stack: the process, what follows it, and what follows that.
+        let mut top: Vec<(u32, u32)> = Vec::new();
+        for ((weight, shared_below, own), &first) in self.stacks().zip(&self.branch) {
+            top.retain(|&(node, _)| node < shared_below);
+            top.extend((first..).zip(own.iter().copied()).take(3 - top.len()));
+            if let [_, (_, second), (_, outermost)] = top[..]
+                && let Site::Truncated(ending) = sites[second as usize]
+            {
+                let sum = weights.entry((ending as u32, locations[outermost as usize].module)).or_default();
+                *sum = sum.saturating_add(weight);
             }
         }
-        let mut all: Vec<_> =
-            weights.into_iter().map(|((ending, module), weight)| Truncation { ending, module, weight }).collect();
+        let truncation = |((ending, module), weight)| Truncation { ending, module, weight };
+        let mut all: Vec<_> = weights.into_iter().map(truncation).collect();
         all.sort_by_key(|it| (Reverse(it.weight), it.ending, it.module));
         all
     }
 
-    fn children(&self, node: usize) -> impl Iterator<Item = usize> {
-        self.siblings(node + 1, self.end[node] as usize)
-    }
-
-    fn siblings(&self, first: usize, end: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(first), |&node| self.end.get(node).map(|&next| next as usize))
-            .take_while(move |&node| node < end)
-    }
-
     pub fn write(&self, writer: &mut Writer) -> io::Result<()> {
-        let columns = [&self.site, &self.parent, &self.end, &self.stacks_before, &self.stack_node];
-        columns.into_iter().try_for_each(|column| writer.column(column))
+        writer.column(&self.site)?;
+        writer.column(&self.branch)?;
+        writer.column(&self.fork)?;
+        writer.column(&self.end)?;
+        writer.column(&self.leaves().collect::<Vec<_>>())
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Meta;
+use super::{Meta, Node};
 
 /// Stands for "no id" in a column.
 pub const NONE: u32 = u32::MAX;
@@ -96,8 +96,7 @@ pub struct Track {
 /// Lists the columns once, in the order of the file.
 macro_rules! columns {
     ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {
-        /// The nodes are a prefix tree of all stacks in preorder, so a subtree is a range of nodes. A stack
-        /// is a node that was sampled, and stacks are in the same order.
+        /// Nodes and stacks form a tree, which [`Node`] helps to walk.
         #[derive(Clone, Copy)]
         pub struct Columns<'a> {
             $($(#[$doc])* pub $name: &'a [$type],)*
@@ -124,13 +123,14 @@ columns! {
     threads: Thread,
     tracks: Track,
     node_location: u32,
-    /// [`NONE`] for a root.
-    node_parent: u32,
-    /// The first node after the subtree.
-    node_end: u32,
-    /// How many stacks precede each node, and how many there are.
-    node_stacks: u32,
-    stack_node: u32,
+    /// Where each stack's branch starts, and where the last one's ends.
+    stack_branch: u32,
+    /// The parent of the branch's first node.
+    stack_fork: Node,
+    /// The first later stack that does not pass through the branch's first node.
+    stack_end: u32,
+    /// The sampled location.
+    stack_leaf: u32,
     /// In units of [`Meta::tick_ns`].
     sample_time: u32,
     sample_track: u32,
@@ -155,13 +155,6 @@ impl<'a> Columns<'a> {
         &self.functions[self.frames[frame as usize].function as usize]
     }
 
-    /// A node and those above it, without the root that names the process.
-    pub fn callers(&self, node: u32) -> impl Iterator<Item = u32> + use<'a> {
-        let parents = self.node_parent;
-        let upwards = std::iter::successors(Some(node), move |&node| parents.get(node as usize).copied());
-        upwards.take_while(move |&node| parents.get(node as usize).is_some_and(|&parent| parent != NONE))
-    }
-
     /// `None` for [`NONE`].
     pub fn file_path(&self, file: u32) -> Option<&'a str> {
         self.files.get(file as usize).map(|file| self.str(file.path))
@@ -181,31 +174,13 @@ impl<'a> Columns<'a> {
             && meta.tick_ns > 0
     }
 
-    pub(super) fn tree_is_sound(&self) -> bool {
-        let nodes = self.node_location.len();
-        let links = (0..NONE).zip(self.node_parent.iter().zip(self.node_end));
-        // Adding one turns `NONE` into 0. Nothing short-circuits, so that the loops are vectorized.
-        let in_order =
-            |ok, (node, (&parent, &end)): (u32, (&u32, &u32))| ok & (parent.wrapping_add(1) <= node) & (node < end);
-        nodes < NONE as usize
-            && [self.node_parent.len(), self.node_end.len()] == [nodes; 2]
-            && self.node_stacks.len() == nodes + 1
-            && all_below(self.node_location, self.locations.len())
-            && links.fold(true, in_order)
-            && all_below(self.node_end, nodes + 1)
-            && self.node_stacks.is_sorted()
-            && self.node_stacks.last().is_some_and(|&count| count as usize == self.stack_node.len())
-            && self.stack_node.is_sorted_by(|a, b| a < b)
-            && all_below(self.stack_node, nodes)
-    }
-
     pub(super) fn samples_are_sound(&self) -> bool {
         let samples = self.sample_amount.len();
         samples < NONE as usize
             && [self.sample_time, self.sample_track, self.sample_cpu, self.sample_stack].map(<[u32]>::len)
                 == [samples; 4]
             && all_below(self.sample_track, self.tracks.len())
-            && all_below(self.sample_stack, self.stack_node.len())
+            && all_below(self.sample_stack, self.stack_count())
             && self.sample_amount.iter().map(|&amount| u128::from(amount)).sum::<u128>() <= MAX_TOTAL.into()
     }
 }
@@ -213,7 +188,7 @@ impl<'a> Columns<'a> {
 /// The most that all samples may sum to. It leaves room to add the unsampled time.
 pub const MAX_TOTAL: u64 = u64::MAX / 2;
 
-fn all_below(ids: &[u32], count: usize) -> bool {
+pub(super) fn all_below(ids: &[u32], count: usize) -> bool {
     let count = u32::try_from(count).unwrap_or(NONE);
     ids.iter().fold(true, |ok, &id| ok & (id < count))
 }

@@ -14,10 +14,10 @@ use super::{Columns, Meta, Profile};
 
 const MAGIC: [u8; 8] = *b"prof\0pro";
 /// Raise it with any change to the columns or to [`Meta`].
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const ALIGNMENT: usize = 8;
 /// Below this size, starting threads costs more than checking.
-const PARALLEL_BYTES: usize = 8 << 20;
+const LARGE_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -78,7 +78,7 @@ impl Opened {
         let columns = self.try_columns().ok_or(Unreadable::Damaged("a column lies outside the file"))?;
         let intact = || self.sections.iter().all(|it| it.of(&self.bytes).map(crc32fast::hash) == Some(it.crc));
         let sound = || columns.tables_are_sound(&self.meta) && columns.tree_is_sound() && columns.samples_are_sound();
-        match if self.bytes.len() < PARALLEL_BYTES { (intact(), sound()) } else { rayon::join(intact, sound) } {
+        match if self.bytes.len() < LARGE_BYTES { (intact(), sound()) } else { rayon::join(intact, sound) } {
             (false, _) => Err(Unreadable::Damaged("a checksum does not match")),
             (_, false) => Err(Unreadable::Damaged("its columns contradict each other")),
             _ => Ok(()),
@@ -104,8 +104,13 @@ impl Profile {
         let _phase = tracing::info_span!("open profile").entered();
         let bytes = Bytes::map(file)?;
         let Index { sections, meta } = read_index(&bytes)?;
-        let opened = Opened { bytes, sections, meta, result_path: result_path.to_owned() };
+        let mut opened = Opened { bytes, sections, meta, result_path: result_path.to_owned() };
         opened.check()?;
+        if opened.bytes.len() >= LARGE_BYTES {
+            // Checking touched every page. In a new mapping only those that queries need count as memory.
+            opened.bytes = Bytes::map(file)?;
+            opened.try_columns().ok_or(Unreadable::Damaged("it shrank while it was read"))?;
+        }
         Ok(Profile(Arc::new(opened)))
     }
 

@@ -3,12 +3,14 @@
 mod columns;
 mod file;
 mod meta;
+mod tree;
 
 use std::sync::Arc;
 
 pub use columns::*;
 pub use file::{Unreadable, Writer};
 pub use meta::*;
+pub use tree::Node;
 
 /// An open, validated profile. Clones share it.
 #[derive(Clone)]

@@ -84,8 +84,8 @@ impl Selection {
     pub fn sampled_locations(&self) -> impl Iterator<Item = (u32, Cost)> {
         let columns = self.profile().columns();
         let mut costs = vec![Cost::default(); columns.locations.len()];
-        for (node, cost) in self.stacks_in(0..columns.stack_node.len()) {
-            costs[columns.node_location[node as usize] as usize] += cost;
+        for (stack, cost) in self.stacks_in(0..columns.stack_count()) {
+            costs[columns.stack_leaf[stack as usize] as usize] += cost;
         }
         (0..).zip(costs).filter(|(_, cost)| cost.samples > 0)
     }
@@ -106,7 +106,7 @@ impl Selection {
     /// Own and total cost for each slot that has any.
     pub(super) fn sum_slots(&self, slots: &Slots) -> FxHashMap<u32, Sums> {
         let columns = self.profile().columns();
-        let stacks = columns.stack_node.len();
+        let stacks = columns.stack_count();
         let walk = |range| Walker::new(columns, slots).sum(self.stacks_in(range));
         let parts = if stacks <= STACKS_A_JOB {
             vec![walk(0..stacks)]
@@ -151,8 +151,7 @@ impl Selection {
             let cost = |&(_, sample): &(u32, u32)| Cost { amount: columns.sample_amount[sample as usize], samples: 1 };
             let stacks = samples.chunk_by(|a, b| a.0 == b.0);
             // Gathering first lets the cache misses overlap.
-            let stacks: Vec<_> =
-                stacks.map(|same| (columns.stack_node[same[0].0 as usize], same.iter().map(cost).sum())).collect();
+            let stacks: Vec<_> = stacks.map(|same| (same[0].0, same.iter().map(cost).sum())).collect();
             let group = |(slot, Sums { own, total })| Group {
                 id: GroupId::Sampled { frame: frames[slot as usize], thread, cpu },
                 own,

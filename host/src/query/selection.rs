@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::filter::passes;
 use super::{Cost, Filter, GroupId, Key, Metric, Query, Subject};
-use crate::profile::{Columns, NONE, Profile};
+use crate::profile::{Columns, Function, NONE, Node, Profile};
 
 pub struct Selection {
     profile: Profile,
@@ -130,7 +130,7 @@ impl Selection {
     pub(super) fn cost_before(&self) -> &[Cost] {
         self.cost_before.get_or_init(|| {
             let columns = self.profile.columns();
-            let mut costs = vec![Cost::default(); columns.stack_node.len() + 1];
+            let mut costs = vec![Cost::default(); columns.stack_count() + 1];
             self.for_each_sample(|sample, cost| costs[columns.sample_stack[sample] as usize] += cost);
             let mut sum = Cost::default();
             for cost in &mut costs {
@@ -140,47 +140,46 @@ impl Selection {
         })
     }
 
-    /// The node and cost of each stack in `range` that has a picked sample, in preorder.
+    /// Each stack in `range` that has a picked sample, with its cost.
     pub(super) fn stacks_in(&self, range: Range<usize>) -> impl Iterator<Item = (u32, Cost)> + Clone {
         let costs = self.cost_before()[range.start..=range.end].windows(2).map(|pair| pair[1] - pair[0]);
-        self.profile.columns().stack_node[range].iter().copied().zip(costs).filter(|(_, cost)| cost.samples > 0)
+        (range.start as u32..range.end as u32).zip(costs).filter(|(_, cost)| cost.samples > 0)
     }
 
     fn passing_stacks(&self) -> Option<Vec<bool>> {
-        let columns = self.profile.columns();
+        let (columns, run) = (self.profile.columns(), self.profile.run());
         let on_stack: Vec<_> = self.query.filters.iter().filter(|filter| filter.subject == Subject::Stack).collect();
         if on_stack.is_empty() && self.frames.is_none() {
             return None;
         }
-        let holding: Vec<_> = on_stack.iter().map(|filter| self.stacks_through(filter)).collect();
-        let passing = columns.stack_node.iter().enumerate().map(|(stack, &node)| {
-            self.shows(self.frames_of(&columns, columns.node_location[node as usize]).end - 1)
-                && passes(&on_stack, |filter| holding[filter][stack])
+        let through = |filter: &&Filter| {
+            let mut named = vec![None; columns.functions.len()];
+            self.stacks_through(|frame| {
+                *named[columns.frames[frame as usize].function as usize].get_or_insert_with(|| {
+                    columns.function_of(frame).kind != Function::PROCESS
+                        && filter.names(&columns, run, GroupId::of_frame(frame))
+                })
+            })
+        };
+        let holding: Vec<_> = on_stack.iter().map(through).collect();
+        let passing = columns.stack_leaf.iter().enumerate().map(|(stack, &leaf)| {
+            self.shows(self.frames_of(&columns, leaf).end - 1) && passes(&on_stack, |filter| holding[filter][stack])
         });
         Some(passing.collect())
     }
 
-    /// For each stack, whether it holds a function that `filter` names.
-    fn stacks_through(&self, filter: &Filter) -> Vec<bool> {
-        let (columns, run) = (self.profile.columns(), self.profile.run());
-        let mut functions = vec![None; columns.functions.len()];
-        let mut named = |frame: u32| {
-            *functions[columns.frames[frame as usize].function as usize].get_or_insert_with(|| {
-                columns.function_of(frame).kind != crate::profile::Function::PROCESS
-                    && filter.names(&columns, run, GroupId::of_frame(frame))
-            })
-        };
-        let locations: Vec<bool> =
-            (0..columns.locations.len() as u32).map(|location| columns.frames_of(location).any(&mut named)).collect();
-        let mut holding = vec![false; columns.stack_node.len()];
-        let mut node = 0;
-        while let Some(&location) = columns.node_location.get(node) {
-            let mut next = node + 1;
-            if locations[location as usize] {
-                next = columns.node_end[node] as usize;
-                holding[columns.node_stacks[node] as usize..columns.node_stacks[next] as usize].fill(true);
-            }
-            node = next;
+    /// For each stack, whether it holds a frame that is `wanted`.
+    pub(super) fn stacks_through(&self, mut wanted: impl FnMut(u32) -> bool) -> Vec<bool> {
+        let columns = self.profile.columns();
+        let locations = 0..columns.locations.len() as u32;
+        let locations: Vec<bool> = locations.map(|location| columns.frames_of(location).any(&mut wanted)).collect();
+        let mut holding = vec![false; columns.stack_count()];
+        let mut stack = 0;
+        while (stack as usize) < holding.len() {
+            let hit = columns.branch(stack).find(|&node| locations[columns.node_location[node as usize] as usize]);
+            let stacks = hit.map_or(stack..stack, |index| columns.stacks_under(Node { stack, index }));
+            holding[stacks.start as usize..stacks.end as usize].fill(true);
+            stack = stacks.end.max(stack + 1);
         }
         holding
     }

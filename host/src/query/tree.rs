@@ -5,11 +5,12 @@
 
 use std::cmp::Reverse;
 use std::convert::Infallible;
+use std::ops::Range;
 
 use serde::Serialize;
 
 use super::{Cost, Selection};
-use crate::profile::{Columns, Function, NONE};
+use crate::profile::{Columns, Function, NONE, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {
@@ -50,7 +51,7 @@ pub struct TreeRow {
 
 #[derive(Clone, Copy)]
 struct Cursor {
-    node: u32,
+    node: Node,
     frame: u32,
     cost: Cost,
 }
@@ -121,10 +122,12 @@ impl Steps<'_> {
     fn first(&self) -> impl Iterator<Item = Cursor> + Clone {
         let (mut roots, mut stacks) = (Vec::new(), 0);
         match self.direction {
-            Direction::TopDown => self.children(NONE, 0..self.columns.node_end.len() as u32, |root| roots.push(root)),
-            Direction::BottomUp => stacks = self.columns.stack_node.len(),
+            Direction::TopDown => self.children(Node::TOP, &mut roots),
+            Direction::BottomUp => stacks = self.columns.stack_count(),
         }
-        roots.into_iter().chain(self.selection.stacks_in(0..stacks).map(|(node, cost)| self.innermost(node, cost)))
+        let leaves =
+            self.selection.stacks_in(0..stacks).map(|(stack, cost)| self.innermost(self.columns.leaf(stack), cost));
+        roots.into_iter().chain(leaves)
     }
 
     /// Moves on the cursors that stand on `function`, and drops the others.
@@ -140,37 +143,27 @@ impl Steps<'_> {
     }
 
     #[inline]
-    fn frames(&self, node: u32) -> std::ops::Range<u32> {
-        self.selection.frames_of(&self.columns, self.columns.node_location[node as usize])
+    fn frames(&self, node: Node) -> Range<u32> {
+        self.selection.frames_of(&self.columns, self.columns.location_at(node))
     }
 
     #[inline]
-    fn innermost(&self, node: u32, cost: Cost) -> Cursor {
+    fn innermost(&self, node: Node, cost: Cost) -> Cursor {
         Cursor { node, frame: self.frames(node).end - 1, cost }
     }
 
     #[inline]
-    fn cost_between(&self, from_node: u32, to_node: u32) -> Cost {
-        let before = |node: u32| self.cost_before[self.columns.node_stacks[node as usize] as usize];
-        before(to_node) - before(from_node)
+    fn cost_of(&self, stacks: Range<u32>) -> Cost {
+        self.cost_before[stacks.end as usize] - self.cost_before[stacks.start as usize]
     }
 
-    fn children(&self, parent: u32, mut nodes: std::ops::Range<u32>, mut visit: impl FnMut(Cursor)) {
-        while !nodes.is_empty() && self.columns.node_parent[nodes.start as usize] == parent {
-            let node = nodes.start;
-            nodes.start = self.columns.node_end[node as usize];
-            let cost = self.cost_between(node, nodes.start);
+    fn children(&self, parent: Node, cursors: &mut Vec<Cursor>) {
+        self.columns.for_each_child(parent, |node, stacks| {
+            let cost = self.cost_of(stacks);
             if cost.samples > 0 {
-                visit(Cursor { node, frame: self.frames(node).start, cost });
+                cursors.push(Cursor { node, frame: self.frames(node).start, cost });
             }
-        }
-    }
-
-    /// `None` at the outermost frame, since the process is no caller.
-    #[inline]
-    fn caller(&self, node: u32) -> Option<u32> {
-        let parent = self.columns.node_parent[node as usize];
-        self.columns.node_parent.get(parent as usize).is_some_and(|&above| above != NONE).then_some(parent)
+        });
     }
 
     /// The cost of the stacks that end at the cursor, and whether its frame is inlined.
@@ -178,8 +171,10 @@ impl Steps<'_> {
     fn inspect(&self, Cursor { node, frame, cost }: Cursor) -> (Cost, bool) {
         let frames = self.frames(node);
         let ending = match self.direction {
-            Direction::TopDown if frame + 1 == frames.end => self.cost_between(node, node + 1),
-            Direction::BottomUp if frame == frames.start && self.caller(node).is_none() => cost,
+            Direction::TopDown if frame + 1 == frames.end && node == self.columns.leaf(node.stack) => {
+                self.cost_of(node.stack..node.stack + 1)
+            }
+            Direction::BottomUp if frame == frames.start && self.columns.caller(node).is_none() => cost,
             _ => Cost::default(),
         };
         (ending, frame > frames.start)
@@ -190,11 +185,9 @@ impl Steps<'_> {
         let frames = self.frames(node);
         match self.direction {
             Direction::TopDown if frame + 1 < frames.end => next.push(Cursor { frame: frame + 1, ..cursor }),
-            Direction::TopDown => {
-                self.children(node, node + 1..self.columns.node_end[node as usize], |child| next.push(child));
-            }
+            Direction::TopDown => self.children(node, next),
             Direction::BottomUp if frame > frames.start => next.push(Cursor { frame: frame - 1, ..cursor }),
-            Direction::BottomUp => match self.caller(node).map(|caller| self.innermost(caller, cost)) {
+            Direction::BottomUp => match self.columns.caller(node).map(|caller| self.innermost(caller, cost)) {
                 None => {}
                 // Siblings meet in their parent, and travel on as one.
                 Some(caller) => match next.last_mut() {

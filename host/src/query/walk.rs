@@ -1,7 +1,7 @@
 //! Sums own and total cost by slot over many stacks, visiting each node of their tree once.
 
 use super::Cost;
-use crate::profile::{Columns, NONE};
+use crate::profile::{Columns, NONE, Node};
 
 /// Says which slots each location is charged to.
 pub(super) struct Slots {
@@ -67,24 +67,25 @@ impl<'a> Walker<'a> {
         Walker { columns, slots, sums, open, touched: Vec::new(), path: Vec::new(), running: Cost::default() }
     }
 
-    /// `stacks` are sampled nodes in ascending order, each with a sample. Returns the slots that they touch.
+    /// `stacks` ascend, and each has a sample. Returns the slots that they touch.
     pub fn sum(&mut self, stacks: impl Iterator<Item = (u32, Cost)>) -> Vec<(u32, Sums)> {
-        let Columns { node_parent, node_location, .. } = self.columns;
+        let columns = self.columns;
         let mut unseen = Vec::new();
-        // In preorder, the ancestors that a stack shares with the previous one are those not after it.
+        // The branches that a stack shares with the previous one are those not after it.
         let mut first_unseen = 0;
-        for (leaf, cost) in stacks {
-            let mut node = leaf;
-            while node != NONE && node >= first_unseen {
-                unseen.push(node);
-                node = node_parent[node as usize];
+        for (stack, cost) in stacks {
+            let mut node = columns.leaf(stack);
+            while node != Node::TOP && node.stack >= first_unseen {
+                let branch = columns.branch(node.stack);
+                unseen.push(branch.start..branch.end.min(node.index + 1));
+                node = columns.stack_fork[node.stack as usize];
             }
-            first_unseen = leaf + 1;
-            self.close_from(node.wrapping_add(1));
-            while let Some(node) = unseen.pop() {
-                self.enter(node, node_location[node as usize]);
+            first_unseen = stack + 1;
+            self.close_from(node.index.wrapping_add(1));
+            while let Some(nodes) = unseen.pop() {
+                nodes.for_each(|node| self.enter(node, columns.node_location[node as usize]));
             }
-            if let Some(sums) = self.sums.get_mut(self.slots.own(node_location[leaf as usize]) as usize) {
+            if let Some(sums) = self.sums.get_mut(self.slots.own(columns.location_at(columns.leaf(stack))) as usize) {
                 sums.own += cost;
             }
             self.running += cost;
