@@ -34,7 +34,7 @@ impl Search {
     }
 
     /// `file` is the module's own, as it is now.
-    pub fn run(&self, file: io::Result<Arc<File>>) -> Findings {
+    pub fn run(&mut self, file: io::Result<Arc<File>>) -> Findings {
         let mut findings = Findings::default();
         let own = match file.and_then(|file| Examined::new(&self.path, file)) {
             Ok(own) if prof_elf::has_identity(&own.bytes, &self.identity) => Ok(own),
@@ -45,6 +45,10 @@ impl Search {
         let link = own.as_ref().and_then(|own| prof_elf::debug_link(&own.bytes));
         let places = places::debug_file(&self.path, &self.identity, link.as_ref());
         self.add_files(own, places, link.as_ref(), &mut findings);
+        // Only `.dwo` files are sought later, and a container's root is not held open for nothing.
+        if findings.files.iter().all(|file| file.detail < Some(Detail::Full)) {
+            self.roots.retain(|root| root.0.is_none());
+        }
         findings
     }
 

@@ -179,7 +179,7 @@ impl Worker {
         root: Option<Arc<File>>,
         file: io::Result<Arc<File>>,
     ) -> Findings {
-        let search = Search::new(identity.clone(), module.path.as_path(), root);
+        let mut search = Search::new(identity.clone(), module.path.as_path(), root);
         let findings = search.run(file);
         self.searches.insert(identity, (module.clone(), search));
         findings

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use prof_elf::Bytes;
+use prof_elf::places::DEBUG_DIR;
 use prof_protocol::files::Role;
 use prof_protocol::{Identity, OsBytes};
 use tempfile::NamedTempFile;
@@ -19,6 +20,8 @@ use crate::result::ResultDir;
 
 /// Starts the name of a file that is still being written.
 const DRAFT_PREFIX: &str = ".draft-";
+/// The cache's folder for the host's own debug files, which are good for any target.
+const INSTALLED: &str = "installed";
 
 /// The result's `modules/`, and the part of the user's cache that belongs to the result's target.
 #[derive(Debug)]
@@ -52,7 +55,7 @@ impl Store {
         Store { cache: None, ..Store::open(result) }
     }
 
-    /// The folders that [`find`](Self::find) looks in.
+    /// The result's folder, and the target's in the cache.
     pub fn places(&self) -> Vec<PathBuf> {
         [&self.modules].into_iter().chain(self.cache_folder()).cloned().collect()
     }
@@ -64,7 +67,8 @@ impl Store {
             let path = folder.join(&name);
             Some(Held { bytes: map(&path)?, path, in_result: folder == self.modules })
         };
-        self.places().into_iter().filter_map(held).collect()
+        let installed = self.installed_folder().filter(|_| role == Role::Debug);
+        self.places().into_iter().chain(installed).filter_map(held).collect()
     }
 
     /// Puts the file at `path` into the result, unless that has one as rich.
@@ -74,7 +78,9 @@ impl Store {
             return Ok(());
         }
         let name = file_name(identity, role);
-        if path.starts_with(prof_elf::places::DEBUG_DIR) {
+        let is_installed =
+            path.starts_with(DEBUG_DIR) || self.installed_folder().is_some_and(|it| path.starts_with(it));
+        if role == Role::Debug && is_installed {
             return self.keep_installed(&mut file, &name);
         }
         // Only the cache's files are safe to share: any other may be overwritten in place.
@@ -89,10 +95,10 @@ impl Store {
     /// The host's own debug files are found again where they are, until their package is upgraded.
     /// That is worth one copy for all results, but not one for each.
     fn keep_installed(&self, file: &mut File, name: &str) -> io::Result<()> {
-        let Some(cache) = self.cache_folder().filter(|cache| create_private(cache).is_ok()) else { return Ok(()) };
+        let Some(cache) = self.installed_folder().filter(|cache| create_private(cache).is_ok()) else { return Ok(()) };
         let (cached, size) = (cache.join(name), file.metadata()?.len());
         if !fs::metadata(&cached).is_ok_and(|cached| cached.len() == size) {
-            let Ok(mut draft) = draft_in(cache) else { return Ok(()) };
+            let Ok(mut draft) = draft_in(&cache) else { return Ok(()) };
             let _ = io::copy(file, draft.as_file_mut()).and_then(|_| publish(draft, &cached));
             self.cache_grew.store(true, Ordering::Relaxed);
         }
@@ -168,10 +174,16 @@ impl Store {
         let Some(old) = map(&self.modules.join(file_name(identity, role))) else { return false };
         match role {
             Role::Binary | Role::Debug => {
-                prof_elf::detail(&old) >= prof_elf::detail(new) && old.starts_with(b"\x7fELF")
+                let is_anonymous = || prof_elf::arch(&old).is_some() && prof_elf::identity(&old).is_none();
+                prof_elf::detail(&old) >= prof_elf::detail(new)
+                    && (prof_elf::has_identity(&old, identity) || (role == Role::Debug && is_anonymous()))
             }
             Role::Dwp | Role::Dwo(_) | Role::KernelSymbols | Role::JitMap => old.len() >= new.len(),
         }
+    }
+
+    fn installed_folder(&self) -> Option<PathBuf> {
+        self.cache.as_ref().map(|(cache, _)| cache.path().join(INSTALLED))
     }
 
     fn cache_folder(&self) -> Option<&PathBuf> {

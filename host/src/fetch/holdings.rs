@@ -31,6 +31,7 @@ impl Coverage {
 pub struct Holdings<'a> {
     pub store: &'a Store,
     pub search: &'a SearchDirs,
+
     pub local: bool,
 }
 
@@ -57,7 +58,8 @@ impl Holdings<'_> {
                     .coverage(&Module { kind, path, identity, ..module.clone() }, std::slice::from_ref(file))
                     .makes_needless(file)
             }
-            Role::Dwp | Role::Dwo(_) => self.adopt(&file.identity, file.role, Some(file)).is_none(),
+            Role::Dwp => self.adopt(&file.identity, file.role, Some(file)).is_none(),
+            Role::Dwo(_) => true,
             Role::KernelSymbols => !has_names,
             Role::JitMap => true,
         };
@@ -87,11 +89,7 @@ impl Holdings<'_> {
             let Some(found) = found else { continue };
             if (role == Role::Binary && !coverage.has_code) || Some(found.detail) > coverage.best {
                 // A build tree may change before the result is finalized.
-                let kept = match found.unpacked {
-                    true => self.store.keep_bytes(identity, role, &found.bytes),
-                    false => self.store.keep(identity, role, &found.path),
-                };
-                match kept {
+                match found.keep_in(self.store, identity, role) {
                     Ok(()) => coverage.add(role, found.detail),
                     Err(error) => tracing::debug!("cannot keep {}: {error}", found.path.display()),
                 }
@@ -111,13 +109,8 @@ impl Holdings<'_> {
         let is_sound =
             |held: &Held| !contradicts_offer(held) && verify::check(self.store, identity, role, &held.bytes).is_ok();
         let held = self.store.find(identity, role).into_iter().find(is_sound)?;
-        let is_installed = offered.is_some_and(|file| self.is_on_host_system(file));
-        (held.in_result || is_installed || self.store.keep(identity, role, &held.path).is_ok()).then_some(held)
-    }
 
-    fn is_on_host_system(&self, file: &OfferedFile) -> bool {
-        let path = file.path.as_path();
-        self.local && file.role == Role::Debug && path.starts_with(prof_elf::places::DEBUG_DIR)
+        (held.in_result || self.store.keep(identity, role, &held.path).is_ok()).then_some(held)
     }
 
     /// A local target's path may be a container's, so the host's file at that path is checked too.
@@ -125,9 +118,12 @@ impl Holdings<'_> {
         let path = file.path.as_path();
         let is_same =
             |bytes: Bytes| file.size == Some(bytes.len() as u64) && prof_elf::has_identity(&bytes, &file.identity);
-        self.is_on_host_system(file)
+        self.local
+            && file.role == Role::Debug
+            && path.starts_with(prof_elf::places::DEBUG_DIR)
             && path.is_file()
             && File::open(path).and_then(|file| Bytes::map(&file)).is_ok_and(is_same)
             && self.store.keep(&file.identity, file.role, path).is_ok()
+            && !self.store.find(&file.identity, file.role).is_empty()
     }
 }

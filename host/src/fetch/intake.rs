@@ -18,9 +18,11 @@ use prof_protocol::{HostMessage, Identity, Module, ModuleKind};
 
 use super::holdings::Holdings;
 use super::ledger::{Expected, Ledger, OpenOffer};
-use super::{split, stream, verify};
+use super::{stream, verify};
 use crate::cache::{self, Store};
-use crate::locate::SearchDirs;
+use crate::locate::{Finder, SearchDirs, Trail};
+use crate::result::ResultDir;
+use crate::symbolize;
 
 const LINK_LOST: &str = "the connection was lost";
 
@@ -29,15 +31,17 @@ pub struct Intake {
     pub local: bool,
     link: HostLink,
     search: Arc<SearchDirs>,
+    finder: Finder,
     ledger: Mutex<Ledger>,
     done: Condvar,
     stream_reader: Once,
 }
 
 impl Intake {
-    pub fn new(link: HostLink, store: Store, search: Arc<SearchDirs>, local: bool) -> Intake {
+    pub fn new(link: HostLink, result: &ResultDir, store: Store, search: Arc<SearchDirs>, local: bool) -> Intake {
         let ledger = Mutex::new(Ledger::new(store.free_space()));
-        Intake { store, local, link, search, ledger, done: Condvar::new(), stream_reader: Once::new() }
+        let finder = Finder::new(result, Arc::clone(&search));
+        Intake { store, local, link, search, finder, ledger, done: Condvar::new(), stream_reader: Once::new() }
     }
 
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -220,8 +224,11 @@ impl Intake {
         let in_result =
             |role| self.store.find(identity, role).into_iter().find(|held| held.in_result).map(|held| held.bytes);
         let Some(dwarf) = in_result(Role::Debug).or_else(|| in_result(Role::Binary)) else { return };
-        let mut units = split::units(&dwarf, in_result(Role::Dwp).as_deref());
-        units.retain(|unit| in_result(Role::Dwo(unit.id)).is_none());
+        let mut units = symbolize::split_units(&dwarf, in_result(Role::Dwp).as_deref());
+        units.retain(|unit| {
+            let fits = |file: &[u8]| symbolize::holds_split_unit(file, unit.id);
+            self.finder.split(module, unit, &fits, &mut Trail::default()).is_none()
+        });
         // In several messages, so that none nears the limit on their size.
         for units in units.chunks(2000) {
             self.ledger().awaited_offers += 1;

@@ -4,7 +4,6 @@
 mod holdings;
 mod intake;
 mod ledger;
-mod split;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -49,7 +48,7 @@ impl Fetcher {
         search: Arc<SearchDirs>,
         local: bool,
     ) -> Fetcher {
-        Fetcher::run(Intake::new(link, Store::open(result), search, local), replies)
+        Fetcher::run(Intake::new(link, result, Store::open(result), search, local), replies)
     }
 
     fn run(intake: Intake, replies: Receiver<FileReply>) -> Fetcher {
@@ -129,7 +128,7 @@ pub fn from_target(
     })?;
     agent.link.send(HostMessage::Files(FileRequest::Look(modules.to_vec())));
     let store = Store::for_target(result, &target.to_string());
-    let fetcher = Fetcher::run(Intake::new(agent.link.clone(), store, search, target.is_local()), replies);
+    let fetcher = Fetcher::run(Intake::new(agent.link.clone(), result, store, search, target.is_local()), replies);
     // The first Ctrl-C skips the rest. Any later one ends prof, as usual.
     let interrupted = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register_conditional_default(libc::SIGINT, Arc::clone(&interrupted))?;

@@ -29,7 +29,7 @@ impl Scene {
         let agent: AgentLink = Link::start(far.try_clone().unwrap(), far, move |m| drop(to_agent.send(m))).unwrap();
         let (replies, received) = mpsc::channel();
         let search = Arc::new(SearchDirs::new(Vec::new()).unwrap());
-        let fetcher = Fetcher::run(Intake::new(host, Store::without_cache(&result), search, false), received);
+        let fetcher = Fetcher::run(Intake::new(host, &result, Store::without_cache(&result), search, false), received);
         Scene { folder, fetcher, replies, requests, stream: agent.writer(Stream::Fetch, MAX_WINDOW) }
     }
 

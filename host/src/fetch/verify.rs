@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use prof_protocol::Identity;
 use prof_protocol::files::Role;
 
-use super::split;
 use crate::cache::Store;
+use crate::symbolize;
 
 pub fn check(store: &Store, identity: &Identity, role: Role, file: &[u8]) -> Result<()> {
     let is_right = match role {
@@ -13,7 +13,7 @@ pub fn check(store: &Store, identity: &Identity, role: Role, file: &[u8]) -> Res
         Role::Debug => prof_elf::has_identity(file, identity) || is_linked_from_module(store, identity, file),
         // Each unit in it has an ID of its own, which is checked when the unit is used.
         Role::Dwp => prof_elf::has_section(file, ".debug_cu_index"),
-        Role::Dwo(id) => split::holds_unit(file, id),
+        Role::Dwo(id) => symbolize::holds_split_unit(file, id),
         Role::KernelSymbols => file.first().is_some_and(u8::is_ascii_hexdigit) && file.ends_with(b"\n"),
         Role::JitMap => file.ends_with(b"\n"),
     };
