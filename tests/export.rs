@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
 use crate::support::recording::Recording;
-use crate::support::{Run, Sandbox};
+use crate::support::{Run, Sandbox, wait_until};
 
 /// 60, 30 and 10%. The last is another thread's, in samples of weight 2 with a cut stack.
 fn shares() -> Sandbox {
@@ -69,17 +69,27 @@ fn go_tool_pprof_reads_the_profile() {
     assert_eq!(top("-tagfocus thread=worker"), ["ten 100ms 100ms", "[truncated] 0 100ms"]);
 }
 
-/// Mozilla's command-line reader, which shares its loader with the Firefox Profiler. It keeps a loaded profile
-/// in a daemon, which ends when this is dropped.
+/// Mozilla's command-line reader, which shares its loader with the Firefox Profiler.
 struct ProfilerCli<'a> {
     sandbox: &'a Sandbox,
-    program: PathBuf,
+    /// Holds the profile. The reader's own `load` gives it only half a second to start.
+    daemon: Child,
 }
 
 impl<'a> ProfilerCli<'a> {
     const VERSION: &'static str = "0.10.0";
 
-    fn install(sandbox: &'a Sandbox) -> Self {
+    fn load(sandbox: &'a Sandbox, profile: &str) -> Self {
+        let mut daemon = Self::command(sandbox, "--daemon");
+        daemon.arg(sandbox.path(profile)).args(["--session", "test"]).stdout(Stdio::null()).stderr(Stdio::null());
+        let reader = ProfilerCli { sandbox, daemon: daemon.spawn().unwrap() };
+        wait_until("the profile is loaded", || {
+            Self::command(sandbox, "profile info --session test").output().unwrap().status.success()
+        });
+        reader
+    }
+
+    fn command(sandbox: &Sandbox, arguments: &str) -> Command {
         let home = || env::home_dir().unwrap().join(".cache");
         let cache = env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
         let folder = cache.join(format!("prof-dev/profiler-cli-{}", Self::VERSION));
@@ -88,24 +98,21 @@ impl<'a> ProfilerCli<'a> {
             let package = format!("@firefox-devtools/profiler-cli@{}", Self::VERSION);
             Command::new("npm").args(["install", "--ignore-scripts", &package, "--prefix"]).arg(folder).succeeds();
         }
-        ProfilerCli { sandbox, program }
-    }
-
-    fn command(&self, arguments: &str) -> Command {
-        let mut command = self.sandbox.command(&self.program);
-        command.args(arguments.split(' ')).env("PROFILER_CLI_SESSION_DIR", self.sandbox.path("sessions"));
+        let mut command = sandbox.command(program);
+        command.args(arguments.split(' ')).env("PROFILER_CLI_SESSION_DIR", sandbox.path("sessions"));
         command.env("PROFILER_CLI_NO_SYMBOLICATE", "1");
         command
     }
 
     fn json(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.command(arguments).arg("--json").succeeds().stdout).unwrap()
+        let answer = Self::command(self.sandbox, &format!("{arguments} --json --session test")).succeeds();
+        serde_json::from_str(&answer.stdout).unwrap()
     }
 }
 
 impl Drop for ProfilerCli<'_> {
     fn drop(&mut self) {
-        let _ = self.command("stop").output();
+        let _ = self.daemon.kill().and_then(|()| self.daemon.wait());
     }
 }
 
@@ -113,8 +120,7 @@ impl Drop for ProfilerCli<'_> {
 fn the_firefox_profiler_reads_the_profile() {
     let sandbox = shares();
     sandbox.prof("export --format firefox -o profile.json").succeeds();
-    let reader = ProfilerCli::install(&sandbox);
-    reader.command("load profile.json").succeeds();
+    let reader = ProfilerCli::load(&sandbox, "profile.json");
     let totals = |thread: &str| {
         let samples = reader.json(&format!("thread samples --thread {thread}"));
         let functions = samples["topFunctionsByTotal"].as_array().unwrap().iter();

@@ -148,7 +148,9 @@ impl Selection {
         });
         let walk = |walker: &mut Walker, (mut samples, (thread, cpu)): (Vec<(u32, u32)>, (u32, u32))| {
             samples.sort_unstable_by_key(|&(stack, _)| stack);
-            let cost = |&(_, sample): &(u32, u32)| Cost { amount: columns.sample_amount[sample as usize], samples: 1 };
+            let cost = |&(_, sample): &(u32, u32)| {
+                self.cost_of(&columns, sample as usize, columns.sample_amount[sample as usize])
+            };
             let stacks = samples.chunk_by(|a, b| a.0 == b.0);
             // Gathering first lets the cache misses overlap.
             let stacks: Vec<_> = stacks.map(|same| (same[0].0, same.iter().map(cost).sum())).collect();

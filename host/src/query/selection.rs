@@ -16,7 +16,9 @@ pub struct Selection {
     stacks: Option<Vec<bool>>,
     /// Those that the CPU filters name, and whether it is these that pass or all others.
     cpus: (Vec<u32>, bool),
-    ticks: Range<u64>,
+    span_ns: Range<u64>,
+    tick_ns: u64,
+    clips_waits: bool,
     /// For each stack, the cost of all before it; then that of all.
     cost_before: OnceLock<Vec<Cost>>,
 }
@@ -48,11 +50,19 @@ impl Selection {
             named.filter(|&cpu| pass(&on_cpu, GroupId::Sampled { frame: NONE, thread: NONE, cpu }) == only_named);
         let cpus = (named.collect(), only_named);
 
-        let tick = |ns: u64| ns.div_ceil(meta.tick_ns);
-        let ticks = query.time.map_or(0..u64::MAX, |time| tick(time.from_ns)..tick(time.to_ns));
-        let cost_before = OnceLock::new();
-        let mut selection =
-            Selection { profile: profile.clone(), query, tracks, frames, stacks: None, cpus, ticks, cost_before };
+        let mut selection = Selection {
+            profile: profile.clone(),
+            tracks,
+            frames,
+            stacks: None,
+            cpus,
+            span_ns: query.time.map_or(0..u64::MAX, |time| time.from_ns..time.to_ns),
+            tick_ns: meta.tick_ns,
+            clips_waits: query.time.is_some()
+                && matches!(query.metric, Metric::Wait | Metric::Blocked | Metric::Preempted),
+            cost_before: OnceLock::new(),
+            query,
+        };
         selection.stacks = selection.passing_stacks();
         selection
     }
@@ -106,13 +116,33 @@ impl Selection {
         let (any_time, any_cpu) = (self.query.time.is_none(), cpus.is_empty() && !only_named);
         for (sample, (&track, &amount)) in columns.sample_track.iter().zip(columns.sample_amount).enumerate() {
             if self.tracks[track as usize]
-                && (any_time || self.ticks.contains(&columns.sample_time[sample].into()))
+                && (any_time || self.is_in_time(&columns, sample))
                 && (any_cpu || cpus.contains(&columns.sample_cpu[sample]) == *only_named)
                 && self.stacks.as_ref().is_none_or(|stacks| stacks[columns.sample_stack[sample] as usize])
             {
-                visit(sample, Cost { amount, samples: 1 });
+                visit(sample, self.cost_of(&columns, sample, amount));
             }
         }
+    }
+
+    #[inline]
+    fn is_in_time(&self, columns: &Columns, sample: usize) -> bool {
+        match self.clips_waits {
+            true => self.wait_in_time(columns, sample) > 0,
+            false => self.span_ns.contains(&self.tick_ns.saturating_mul(columns.sample_time[sample].into())),
+        }
+    }
+
+    #[inline]
+    pub(super) fn cost_of(&self, columns: &Columns, sample: usize, amount: u64) -> Cost {
+        Cost { amount: if self.clips_waits { self.wait_in_time(columns, sample) } else { amount }, samples: 1 }
+    }
+
+    /// A wait starts at its time and lasts its amount. This is the part within the time filter.
+    fn wait_in_time(&self, columns: &Columns, sample: usize) -> u64 {
+        let start = self.tick_ns.saturating_mul(columns.sample_time[sample].into());
+        let end = start.saturating_add(columns.sample_amount[sample]);
+        end.min(self.span_ns.end).saturating_sub(start.max(self.span_ns.start))
     }
 
     /// A location's frames as this query sees them, outermost first.
