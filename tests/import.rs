@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::support::{Run, Sandbox};
 use crate::symbols::{row, seeded_random};
 
-const RECORD: &str = "perf record -q --no-bpf-event -e cpu-clock -F 997";
+const RECORD: &str = "perf record -q --no-bpf-event -o perf.data -e cpu-clock -F 997";
 
 fn build(flags: &str) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -81,7 +81,7 @@ fn several_events_a_group_and_a_pipe() {
         "-e page-faults,cpu-clock -F 997 --call-graph dwarf,1024 -- ./shares 0.2",
         "-e page-faults/period=1/,task-clock/name=cpu-clock,period=1000000/ -o - -- ./shares 0.2 > perf.data",
     ] {
-        sandbox.sh(&format!("rm -f perf.data; perf record -q --no-bpf-event {record}"));
+        sandbox.sh(&format!("rm -f perf.data; perf record -q --no-bpf-event -o perf.data {record}"));
         sandbox.prof("import perf.data").succeeds();
         assert_counts_equal_perfs(&sandbox, "cpu-clock", "");
         let faults = sandbox.sh("perf script -G -F event | grep -c page-faults");
@@ -91,7 +91,8 @@ fn several_events_a_group_and_a_pipe() {
             "{events}"
         );
     }
-    sandbox.sh("perf record -q --no-bpf-event -e '{cpu-clock,page-faults}:S' -c 1000000 -g -- ./shares 0.2");
+    sandbox
+        .sh("perf record -q --no-bpf-event -o perf.data -e '{cpu-clock,page-faults}:S' -c 1000000 -g -- ./shares 0.2");
     sandbox.prof("import perf.data").succeeds();
     sandbox.stacks().assert_share("sixty", 60.0, 5.0);
 }

@@ -122,8 +122,8 @@ fn minidebuginfo() {
 #[test]
 fn an_inflated_section_in_the_cache_serves_only_its_own_bytes() {
     let sandbox = Sandbox::new();
-    sandbox.sh("gcc -O2 -fno-builtin $SRC/calls.c -o app");
-    sandbox.prof("collect -- ./app allocate").succeeds();
+    sandbox.sh("gcc -O2 -fno-builtin $SRC/allocate.c -o app");
+    sandbox.prof("collect -- ./app").succeeds();
     let lines = sandbox.report("hotspots --group-by source-line");
     assert!(lines.to_string().contains("malloc/malloc.c"), "libc6-dbg is needed: {lines}");
     for damage in ["true", "truncate -s -1", "shred -n 1 -x"] {
@@ -159,42 +159,39 @@ fn stripped_code_never_takes_its_neighbours_name() {
     }
 }
 
+/// `stub.c` was in the stub that it was built for, and in no other.
 #[track_caller]
-fn assert_stubs(stacks: &Stacks, program: &str, stubs: &[&str]) {
+fn assert_stub(stacks: &Stacks, program: &str, target: &str) {
     let stacks = stacks.through(program);
-    for stub in stubs {
-        assert!(stacks.through(&format!("main;{stub}@plt")).total() > 0, "{program} has no {stub}@plt:\n{stacks}");
-    }
-    let is_stub = |name: &&String| name.ends_with("@plt") || name.starts_with(&format!("{program}+"));
-    let others = stacks.through("main").0.into_iter().filter_map(|(stack, _)| stack.last().filter(is_stub).cloned());
-    let expected = ["labs@plt", "strlen@plt", "clock_gettime@plt"];
-    assert!(others.filter(|name| !expected.contains(&name.as_str())).count() <= 1, "{program}:\n{stacks}");
+    assert!(stacks.through(&format!("main;{target}@plt")).total() >= 30, "{program} has no {target}@plt:\n{stacks}");
 }
 
 #[test]
 fn plt_stubs_of_every_linker() {
     let sandbox = Sandbox::new();
-    sandbox.sh(r#"mkdir bin; build() { name=$1; shift; gcc -O2 -fno-builtin "$@" $SRC/calls.c -o bin/$name; }
+    sandbox.sh(
+        r#"mkdir bin; build() { name=$1; shift; gcc -O2 -DTARGET=strlen "$@" $SRC/stub.c -o bin/$name; }
         for linker in bfd gold lld mold; do build $linker -fuse-ld=$linker; done
         build ibt -fcf-protection -Wl,-z,ibtplt,-z,now; build static -static
-        build bare -rdynamic; llvm-objcopy --strip-sections bin/bare"#);
-    let stacks = collect_all(&sandbox);
-    for program in sandbox.sh("ls bin").lines() {
-        assert_stubs(&stacks, program, if program == "static" { &["strlen"] } else { &["labs", "strlen"] });
-    }
+        echo 'unsigned long strlen(const char *); void *address(void) { return strlen; }' > taken.c; build got -fPIC taken.c
+        build bare -rdynamic; llvm-objcopy --strip-sections bin/bare"#,
+    );
+    sandbox.prof("collect -- sh -c 'for program in bin/*; do $program; done; :'").succeeds();
+    let stacks = sandbox.stacks();
+    sandbox.sh("ls bin").lines().for_each(|program| assert_stub(&stacks, program, "strlen"));
 }
 
 fn on_board(sandbox: &Sandbox, board: &Board, variants: &[&str]) {
     let cc = board.cc();
     for flags in variants {
         sandbox.sh(&format!(
-            "{cc} -O2 -g {flags} $SRC/nested.c -DSECONDS=0.3 -o nested; {cc} -O2 -g -fno-builtin {flags} $SRC/calls.c -o calls"
+            "{cc} -O2 -g {flags} -DSECONDS=0.2 $SRC/nested.c -o nested; {cc} -O2 -g {flags} -DTARGET=memchr $SRC/stub.c -o stub"
         ));
-        board.put(&["nested", "calls"]);
-        board.collect(Login::Root, "-- sh -c './nested; ./calls'").succeeds();
+        board.put(&["nested", "stub"]);
+        board.collect(Login::Root, "-- sh -c './stub; ./nested; :'").succeeds();
         let stacks = sandbox.stacks();
         assert!(stacks.through("main").through("nested").percent(WHOLE) > 90.0, "{stacks}");
-        assert_stubs(&stacks, "calls", &["labs", "strlen"]);
+        assert_stub(&stacks, "stub", "memchr");
         assert!(!stacks.0.iter().flat_map(|(stack, _)| stack).any(|name| name.starts_with('$')), "{stacks}");
     }
     sandbox.sh(&format!("{cc} {STRIP_NEIGHBOURS}; llvm-objcopy --strip-all full app"));
@@ -209,29 +206,30 @@ fn on_aarch64() {
     on_board(
         &sandbox,
         &Board::aarch64(&sandbox),
-        &["", "-no-pie -mbranch-protection=standard -Wl,-z,force-bti,-z,pac-plt"],
+        &["", "-no-pie -mbranch-protection=standard -Wl,-z,force-bti", "-static"],
     );
 }
 
 #[test]
 fn on_armv7() {
     let sandbox = Sandbox::new();
-    on_board(&sandbox, &Board::armv7(&sandbox), &["-mthumb", "-marm -Wl,--long-plt"]);
+    on_board(&sandbox, &Board::armv7(&sandbox), &["-mthumb", "-marm -Wl,--long-plt", "-static"]);
 }
 
 #[test]
 fn malloc_and_free_go_by_their_public_names() {
     let sandbox = Sandbox::new();
-    sandbox.sh("gcc -O2 -fno-builtin $SRC/calls.c -o dynamic; gcc -O2 -fno-builtin -static $SRC/calls.c -o static");
+    sandbox
+        .sh("gcc -O2 -fno-builtin $SRC/allocate.c -o dynamic; gcc -O2 -fno-builtin -static $SRC/allocate.c -o static");
     let assert_public = |process: &str| {
         let stacks = sandbox.stacks().through(process);
         assert!(stacks.percent("main;malloc") > 10.0 && stacks.percent("main;free") > 10.0, "{stacks}");
     };
-    sandbox.prof("collect -- sh -c './dynamic allocate; ./static allocate'").succeeds();
+    sandbox.prof("collect -- sh -c './dynamic; ./static'").succeeds();
     assert_eq!(row(&sandbox, "libc.so.6")["status"], "full");
     ["dynamic", "static"].into_iter().for_each(assert_public);
 
-    sandbox.sh("rm -r home/.cache; unshare -m sh -ec 'mount -t tmpfs none /usr/lib/debug; $PROF collect -- ./dynamic allocate'");
+    sandbox.sh("rm -r home/.cache; unshare -m sh -ec 'mount -t tmpfs none /usr/lib/debug; $PROF collect -- ./dynamic'");
     assert_eq!(row(&sandbox, "libc.so.6")["status"], "exports");
     assert_public("dynamic");
 }

@@ -118,12 +118,11 @@ fn a_search_dir_may_hold_anything() {
         ln -s . loop; ln -s .. a/up; ln -s / root; ln -s /proc proc; ln -s ping pong; ln -s pong ping
         ln -s bin "./$OLDPWD/bin"; ln -s /dev/zero a/app; mkfifo app a/b/app.debug; mknod a/zero c 1 5
         head -c 1500 ../full > d/app; echo text > e/app; cp ../full a/b/app; chmod 0 a/b/app
-        mkdir -m 0 closed; (cd many; seq 5000 | xargs touch); cd ..
-        rm -r r; cp -r fresh r; cp -r fresh mine; chown -R 65534 mine"#,
+        mkdir -m 0 closed; (cd many; seq 5000 | xargs touch)"#,
     );
     assert_whole(&sandbox, "app");
 
-    sandbox.sh("chown -R 65534 home; touch mine/result.json");
+    sandbox.sh("cp -r fresh mine; chown -R 65534 mine home");
     sandbox.prof_unprivileged("finalize -r mine --search-dir dir").succeeds();
     let app = row(&sandbox, "app").to_string();
     for said in

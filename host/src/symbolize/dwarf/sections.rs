@@ -18,7 +18,7 @@ use crate::cache::UserCache;
 use crate::symbolize::image::Image;
 
 /// The largest first, so that the others are inflated meanwhile.
-const NEEDED: [SectionId; 12] = [
+const NEEDED: [SectionId; 10] = [
     SectionId::DebugInfo,
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,
@@ -29,8 +29,14 @@ const NEEDED: [SectionId; 12] = [
     SectionId::DebugLineStr,
     SectionId::DebugStr,
     SectionId::DebugStrOffsets,
+];
+/// A unit is taken out of a package with its part of every section, needed or not.
+const PACKAGED: [SectionId; 5] = [
     SectionId::DebugCuIndex,
-    SectionId::DebugTuIndex,
+    SectionId::DebugLoc,
+    SectionId::DebugLocLists,
+    SectionId::DebugMacinfo,
+    SectionId::DebugMacro,
 ];
 /// What zlib can reach at all. Real sections shrink less than twentyfold.
 const MAX_RATIO: u64 = 1100;
@@ -61,15 +67,16 @@ impl Deref for Content<'_> {
 
 impl<'a> Sections<'a> {
     pub fn load(image: &Image<'a>) -> Self {
-        Self::load_named(image, |id| Some(id.name()))
+        Self::load_named(image, &NEEDED, |id| Some(id.name()))
     }
 
     /// Those of a `.dwo` or `.dwp` file.
     pub fn load_split(image: &Image<'a>) -> Self {
-        Self::load_named(image, SectionId::dwo_name)
+        let packaged = if image.has_section(".debug_cu_index") { &PACKAGED[..] } else { &[] };
+        Self::load_named(image, &[&NEEDED, packaged].concat(), SectionId::dwo_name)
     }
 
-    fn load_named(image: &Image<'a>, name: fn(SectionId) -> Option<&'static str>) -> Self {
+    fn load_named(image: &Image<'a>, ids: &[SectionId], name: fn(SectionId) -> Option<&'static str>) -> Self {
         let load = |id: SectionId| {
             let section = match id {
                 // Each type unit has a section of this name too, and GCC puts those first.
@@ -83,7 +90,7 @@ impl<'a> Sections<'a> {
             }
             Some((id, content))
         };
-        Sections(NEEDED.into_par_iter().with_max_len(1).filter_map(load).collect())
+        Sections(ids.par_iter().copied().with_max_len(1).filter_map(load).collect())
     }
 
     pub fn get(&self, id: SectionId) -> Reader<'_> {
