@@ -2,6 +2,7 @@
 
 mod archive;
 mod boards;
+mod breakage;
 mod collect;
 mod control;
 mod deep_stacks;

@@ -4,6 +4,8 @@ use prof_protocol::Finding;
 
 use crate::clock;
 
+/// Kept free for the findings and totals at the end.
+const RESERVE_BYTES: u64 = 16 << 10;
 const MAX_DOUBLINGS: u64 = 24;
 /// Each such amount waiting for the link doubles the thinning, which bounds the agent's memory.
 const BACKLOG_STEP_BYTES: usize = 1 << 20;
@@ -32,7 +34,8 @@ pub struct Thinning {
 
 impl Thinning {
     pub fn new(limit: Option<u64>) -> Self {
-        Thinning { limit, written: 0, factor: 1, blocks: Vec::new(), random: 0x9e37_79b9_7f4a_7c15, history: None }
+        let written = limit.map_or(0, |limit| RESERVE_BYTES.min(limit / 4));
+        Thinning { limit, written, factor: 1, blocks: Vec::new(), random: 0x9e37_79b9_7f4a_7c15, history: None }
     }
 
     /// What to multiply the sample's weight by, or `None` to drop it.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "result.json";
 const STREAM_EXTENSION: &str = "raw";
-const DEFAULT_PATTERN: &str = "r@@@{at}";
+pub const DEFAULT_PATTERN: &str = "r@@@{at}";
 
 /// What the host knew before the first sample. It is never rewritten.
 #[derive(Clone, Debug, Serialize, Deserialize)]

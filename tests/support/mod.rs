@@ -1,10 +1,12 @@
 //! What the tests share.
 
 pub mod board;
+mod place;
 pub mod recording;
 mod sandbox;
 pub mod sshd;
 mod stacks;
 
+pub use place::*;
 pub use sandbox::*;
 pub use stacks::*;

@@ -189,7 +189,9 @@ impl Plan {
         attr.wakeup_watermark = self.ring_bytes() as u32 / if holds_ns >= WANTED_RING_NS { 3 } else { 4 };
         if self.has(Feature::StackCopies) {
             attr.sample_type |= field::USER_REGISTERS | field::USER_STACK;
-            attr.flags |= flag::EXCLUDE_CALLCHAIN_USER;
+            // Newer kernels refuse an ordinary user who leaves kernel call chains on.
+            attr.flags |=
+                flag::EXCLUDE_CALLCHAIN_USER | if self.with_kernel { 0 } else { flag::EXCLUDE_CALLCHAIN_KERNEL };
             (attr.user_registers, attr.user_stack_bytes) = (self.register_mask(), self.stack_bytes() as u32);
         }
         if self.has(Feature::LostCount) {

@@ -57,9 +57,15 @@ impl Suspended {
                     libc::sigemptyset(&mut blocked);
                     for signal in 1..=64 {
                         let is_in = |set: u64| set >> (signal - 1) & 1 == 1;
-                        libc::signal(
+                        // The kernel's `sigaction` starts with the handler. libc refuses its own signals.
+                        let action =
+                            [if is_in(program.ignored_signals) { libc::SIG_IGN } else { libc::SIG_DFL }, 0, 0, 0, 0];
+                        libc::syscall(
+                            libc::SYS_rt_sigaction,
                             signal,
-                            if is_in(program.ignored_signals) { libc::SIG_IGN } else { libc::SIG_DFL },
+                            action.as_ptr(),
+                            ptr::null::<usize>(),
+                            size_of::<u64>(),
                         );
                         if is_in(program.blocked_signals) {
                             libc::sigaddset(&mut blocked, signal);

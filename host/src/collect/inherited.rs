@@ -15,14 +15,15 @@ static BLOCKED: AtomicU64 = AtomicU64::new(0);
 static REMEMBER: extern "C" fn() = remember;
 
 extern "C" fn remember() {
-    // SAFETY: zeros are valid for both structures, and with a null argument these calls only read.
+    // SAFETY: both buffers are large enough, and with a null argument these calls change nothing.
     unsafe {
         let mut blocked = mem::zeroed();
         libc::sigprocmask(libc::SIG_BLOCK, ptr::null(), &mut blocked);
         for signal in 1..=64 {
-            let mut action: libc::sigaction = mem::zeroed();
-            libc::sigaction(signal, ptr::null(), &mut action);
-            IGNORED.fetch_or(u64::from(action.sa_sigaction == libc::SIG_IGN) << (signal - 1), Ordering::Relaxed);
+            // The kernel's `sigaction` starts with the handler. libc refuses its own signals.
+            let mut action = [libc::SIG_DFL; 5];
+            libc::syscall(libc::SYS_rt_sigaction, signal, ptr::null::<usize>(), action.as_mut_ptr(), size_of::<u64>());
+            IGNORED.fetch_or(u64::from(action[0] == libc::SIG_IGN) << (signal - 1), Ordering::Relaxed);
             BLOCKED.fetch_or(u64::from(libc::sigismember(&blocked, signal) == 1) << (signal - 1), Ordering::Relaxed);
         }
     }
