@@ -1,6 +1,7 @@
 //! The static program that prof runs on the target. It talks to the host over one pipe.
 
 mod clock;
+mod deep;
 mod doctor;
 mod files;
 mod host;
@@ -11,6 +12,7 @@ mod meter;
 mod observer;
 mod perf;
 mod procfs;
+mod ptrace;
 mod recording;
 mod sampler;
 mod session;

@@ -19,6 +19,12 @@ pub struct Stat {
     /// With the children that it has waited for.
     pub user_ns: u64,
     pub system_ns: u64,
+    /// User and system time without the children's.
+    pub own_ns: u64,
+    /// Page faults, minor and major.
+    pub faults: u64,
+    /// Where it last ran.
+    pub cpu: u32,
     /// Tells this process from a later one with its pid.
     pub start_ticks: u64,
     /// Bit `N - 1` is set where signal `N` has a handler.
@@ -30,6 +36,11 @@ pub struct Stat {
 impl Stat {
     pub fn read(pid: u32) -> Option<Stat> {
         Stat::parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
+    }
+
+    /// With the thread's own counts, where `read` gives its process's.
+    pub fn read_thread(pid: u32, tid: u32) -> Option<Stat> {
+        Stat::parse(tid, &fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)
     }
 
     /// A main thread that exited first is a zombie while the others work.
@@ -54,6 +65,9 @@ impl Stat {
             threads: field(20)? as u32,
             user_ns: time(14, 16)?,
             system_ns: time(15, 17)?,
+            own_ns: time(14, 15)?,
+            faults: field(10)?.wrapping_add(field(12)?),
+            cpu: field(39).unwrap_or(0) as u32,
             start_ticks: field(22)?,
             caught_signals: field(34)?,
             exit_status: field(52).map(|status| status as i32),
@@ -79,7 +93,12 @@ pub fn descriptors(pid: u32) -> Vec<u32> {
 }
 
 pub fn thread_name(pid: u32, tid: u32) -> Option<OsBytes> {
-    Some(Stat::parse(tid, &fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)?.name)
+    Some(Stat::read_thread(pid, tid)?.name)
+}
+
+/// The text of `status`, for [`labelled`]. Empty where the thread is gone.
+pub fn status(tid: u32) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{tid}/status")).unwrap_or_default()).into_owned()
 }
 
 /// The strings of `cmdline` or `environ`.

@@ -1,11 +1,12 @@
 //! What a session needs of a sampler, and the choice between the two.
 
-use anyhow::Result;
-use prof_protocol::{Event, Exit, Finding, Sampling, Totals};
+use anyhow::{Result, bail};
+use prof_protocol::{Event, Finding, Sampling, Totals};
 
 use crate::inbox::Waker;
 use crate::observer::Observer;
-use crate::perf;
+use crate::perf::PerfSampler;
+use crate::ptrace::PtraceSampler;
 use crate::stream::Stream;
 
 /// Whom to sample.
@@ -18,6 +19,7 @@ pub enum Whom {
     Everyone,
 }
 
+#[derive(Clone)]
 pub struct Request<'a> {
     pub whom: Whom,
     pub sampling: &'a Sampling,
@@ -51,12 +53,7 @@ pub trait Sampler {
     fn work(&mut self, stream: &mut Stream);
 
     /// A status from `waitpid(-1, __WALL)`, for any child or tracee.
-    fn child_changed(&mut self, _tid: u32, _status: i32, _stream: &mut Stream) {}
-
-    /// Exits that the sampler's own `waitpid` took, and that the session would otherwise miss.
-    fn take_exits(&mut self) -> Vec<(u32, Exit)> {
-        Vec::new()
-    }
+    fn child_changed(&mut self, tid: u32, status: i32, stream: &mut Stream);
 
     fn set_paused(&mut self, paused: bool);
 
@@ -66,10 +63,29 @@ pub trait Sampler {
     /// Fills in `cpu_time_ns`, `lost_samples`, `throttles` and `event_counts`.
     fn count(&mut self, totals: &mut Totals);
 
-    /// Records the rest and lets go of every process. Only `count` is called afterwards.
+    /// Records the rest and lets go of every process. Only `count` and `child_changed` are called afterwards.
     fn finish(&mut self, stream: &mut Stream);
 }
 
 pub fn start(request: &Request) -> Result<Box<dyn Sampler>> {
-    Ok(Box::new(perf::PerfSampler::start(request)?))
+    use prof_protocol::Sampler::{Perf, Ptrace};
+    let refusal = match request.sampling.sampler {
+        Some(Ptrace) => return Ok(Box::new(PtraceSampler::start(request, None)?)),
+        chosen => match PerfSampler::start(request) {
+            Ok(sampler) => return Ok(Box::new(sampler)),
+            Err(refusal) if chosen.is_some() || !request.sampling.events.is_empty() => return Err(refusal),
+            Err(refusal) => refusal,
+        },
+    };
+    match PtraceSampler::start(request, Some(&refusal)) {
+        Ok(sampler) => Ok(Box::new(sampler)),
+        Err(second_refusal) => {
+            // Perf events that cannot copy stacks are better than nothing.
+            let insisting = Sampling { sampler: Some(Perf), ..request.sampling.clone() };
+            match PerfSampler::start(&Request { sampling: &insisting, ..request.clone() }) {
+                Ok(sampler) => Ok(Box::new(sampler)),
+                Err(_) => bail!("{refusal:#}\nNor can the ptrace sampler run: {second_refusal:#}"),
+            }
+        }
+    }
 }

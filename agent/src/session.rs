@@ -100,9 +100,6 @@ impl Session<'_> {
             }
             let now_ns = clock::now_ns();
             self.recording.work(now_ns);
-            for (pid, exit) in self.recording.sampler.take_exits() {
-                self.exited(pid, exit);
-            }
             if let Subject::Launched(workload) = &self.subject {
                 self.forwarder.forward_due(now_ns, workload);
             }
@@ -123,7 +120,7 @@ impl Session<'_> {
     fn obey(&mut self, input: Input) -> Option<StopReason> {
         let is_local = self.host.is_local();
         match input {
-            Input::Signal(libc::SIGCHLD) => self.reap(true),
+            Input::Signal(libc::SIGCHLD) => self.reap(),
             Input::Signal(signal) if is_local => {
                 // The workload may be dead of it before the host's word arrives.
                 self.note_signal(signal);
@@ -173,13 +170,11 @@ impl Session<'_> {
         }
     }
 
-    fn reap(&mut self, sampling: bool) {
+    fn reap(&mut self) {
         loop {
             match sys::wait_any() {
                 Waited::Changed { tid, status } => {
-                    if sampling {
-                        self.recording.sampler.child_changed(tid, status, &mut self.recording.stream);
-                    }
+                    self.recording.sampler.child_changed(tid, status, &mut self.recording.stream);
                     if let Some(exit) = sys::exit_of(status) {
                         self.exited(tid, exit);
                     }
@@ -276,7 +271,7 @@ impl Session<'_> {
             signals.iter().for_each(|&signal| workload.signal_all(signal));
             let deadline_ns = clock::now_ns() + GRACE_NS;
             while clock::now_ns() < deadline_ns {
-                self.reap(false);
+                self.reap();
                 match &self.subject {
                     Subject::Launched(workload) if workload.ended.is_none() || !workload.processes().is_empty() => {}
                     _ => return,

@@ -76,7 +76,7 @@ fn family(pid: u32) -> Vec<Stat> {
 
 fn by_pid(pid: u32) -> Result<Stat, String> {
     // A thread's id names its process.
-    let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).unwrap_or_default()).into_owned();
+    let status = procfs::status(pid);
     let process = procfs::labelled(&status, "Tgid").and_then(|tgid| Stat::read(tgid.parse().ok()?));
     let missing =
         || format!("no process has pid {pid} on the target; check with `ps` there, or use --target-process NAME");

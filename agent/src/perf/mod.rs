@@ -14,14 +14,14 @@ use anyhow::Result;
 use prof_protocol::raw::{Ending, Location};
 use prof_protocol::{Analysis, Event, Totals, Unit};
 use prof_record::Taken;
-use prof_unwind::StackCopy;
 
 use drain::{Batch, Drainer};
 use events::Events;
 use plan::{Feature, Plan};
 use record::{Sample, Samples};
 
-use crate::clock::MILLISECOND_NS;
+use crate::clock::{self, MILLISECOND_NS};
+use crate::deep::Deep;
 use crate::observer::Change;
 use crate::sampler::{Description, Request, Sampler};
 use crate::stream::Stream;
@@ -35,6 +35,7 @@ pub struct PerfSampler {
     plan: Plan,
     events: Events,
     drainer: Drainer,
+    deep: Deep,
     batch: Batch,
     /// Not yet applied, oldest first.
     changes: VecDeque<(u64, Change)>,
@@ -65,6 +66,7 @@ impl PerfSampler {
         });
         Ok(PerfSampler {
             drainer: Drainer::start(&events, rings, &plan, request)?,
+            deep: Deep::new(plan.interval_ns, plan.stack_bytes()),
             plan,
             events,
             batch: Batch::default(),
@@ -91,23 +93,25 @@ impl PerfSampler {
 
     fn apply_changes_until(&mut self, until_ns: u64, stream: &mut Stream) {
         while let Some((time_ns, change)) = self.changes.pop_front_if(|(time_ns, _)| *time_ns <= until_ns) {
+            self.deep.before_change(&change, stream);
             stream.recorder.apply(time_ns, change);
         }
     }
 
     fn record(&mut self, sample: &Sample, samples: &Samples, stream: &mut Stream) {
         let &Sample { time_ns, pid, tid, cpu, .. } = sample;
+        let taken = Taken { time_ns, pid, tid, cpu, event: 0, weight: 1 };
         self.frames.clear();
         stream.add_kernel_frames(&samples.addresses[sample.kernel.clone()], &mut self.frames);
         let ending = match &sample.registers {
             Some(_) if self.is_between_programs(sample) => NO_USER_FRAMES,
             Some(registers) => {
-                let mut stack = StackCopy { start: registers.sp(), bytes: &samples.stack_bytes[sample.stack.clone()] };
-                stream.recorder.unwind(pid, time_ns, registers, &mut stack, &mut self.frames)
+                let stack = &samples.stack_bytes[sample.stack.clone()];
+                return self.deep.record(taken, registers, stack, &mut self.frames, stream);
             }
             None => self.add_walked_frames(sample, &samples.addresses[sample.user.clone()], stream),
         };
-        stream.record(Taken { time_ns, pid, tid, cpu, event: 0, weight: 1 }, &self.frames, ending);
+        stream.record(taken, &self.frames, ending);
     }
 
     /// Within exec and exit, the saved registers belong to a program whose memory is gone.
@@ -141,10 +145,14 @@ impl Sampler for PerfSampler {
     }
 
     fn due_ns(&self) -> Option<u64> {
-        None
+        self.deep.due_ns()
     }
 
     fn work(&mut self, stream: &mut Stream) {
+        let now_ns = clock::now_ns();
+        if self.deep.is_due(now_ns) {
+            self.drainer.drain_now();
+        }
         let mut batch = std::mem::take(&mut self.batch);
         self.drainer.swap(&mut batch);
         self.queue_changes(&mut batch.changes);
@@ -159,6 +167,11 @@ impl Sampler for PerfSampler {
         self.dropped += batch.dropped;
         self.throttles += batch.samples.throttles;
         self.batch = batch;
+        self.deep.work(now_ns, stream);
+    }
+
+    fn child_changed(&mut self, tid: u32, status: i32, stream: &mut Stream) {
+        self.deep.child_changed(tid, status, stream);
     }
 
     fn set_paused(&mut self, paused: bool) {
@@ -180,6 +193,7 @@ impl Sampler for PerfSampler {
         self.set_paused(true);
         self.catch_up(stream);
         self.apply_changes_until(u64::MAX, stream);
+        self.deep.finish(stream);
         // A loss is reported with the next sample, so one at the very end is only in this count.
         self.lost_by_kernel = self.lost_by_kernel.max(self.events.sampling.iter().map(|event| event.read()[1]).sum());
     }

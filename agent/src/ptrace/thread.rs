@@ -1,0 +1,72 @@
+//! A thread's CPU time, and how much of it samples stand for.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use prof_protocol::OsBytes;
+
+use crate::procfs::Stat;
+
+/// Reading through an open descriptor is several times quicker, but descriptors are limited.
+pub const MAX_OPEN_CLOCKS: usize = 512;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Lags by up to a timer tick while the thread runs.
+    pub cpu_ns: u64,
+    /// How often it was given a CPU.
+    pub turns: u64,
+}
+
+pub struct Thread {
+    pub pid: u32,
+    pub name: OsBytes,
+    /// As last read.
+    pub usage: Usage,
+    /// The CPU time up to which samples have been taken, or were not wanted.
+    charged_ns: u64,
+    schedstat: Option<File>,
+}
+
+impl Thread {
+    pub fn new(pid: u32, tid: u32, name: OsBytes, keep_open: bool) -> Thread {
+        let schedstat = keep_open.then(|| open_schedstat(pid, tid)).flatten();
+        Thread { pid, name, usage: Usage::default(), charged_ns: 0, schedstat }
+    }
+
+    /// Reads the usage anew, and returns the one before. `None` once the thread is gone.
+    pub fn update(&mut self, tid: u32) -> Option<Usage> {
+        let precise = match &self.schedstat {
+            Some(file) => Some(parse(file)?),
+            None => open_schedstat(self.pid, tid).as_ref().and_then(parse),
+        };
+        // A kernel without scheduler statistics has no such file, or zeros in it.
+        let coarse = || Stat::read_thread(self.pid, tid).map(|stat| Usage { cpu_ns: stat.own_ns, turns: 0 });
+        let usage = precise.filter(|usage| usage.turns != 0).or_else(coarse)?;
+        Some(std::mem::replace(&mut self.usage, usage))
+    }
+
+    /// No sample is to stand for the time used so far.
+    pub fn write_off(&mut self) {
+        self.charged_ns = self.usage.cpu_ns;
+    }
+
+    /// The weight of a sample taken now. Rounding up makes good, on average, the time between a
+    /// thread's last sample and its end.
+    pub fn charge(&mut self, period_ns: u64) -> u64 {
+        let weight = self.usage.cpu_ns.saturating_sub(self.charged_ns).div_ceil(period_ns);
+        self.charged_ns += weight * period_ns;
+        weight
+    }
+}
+
+fn open_schedstat(pid: u32, tid: u32) -> Option<File> {
+    File::open(format!("/proc/{pid}/task/{tid}/schedstat")).ok()
+}
+
+fn parse(schedstat: &File) -> Option<Usage> {
+    let mut text = [0; 64];
+    let length = schedstat.read_at(&mut text, 0).ok()?;
+    let mut fields = str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace().map(|field| field.parse().ok());
+    Some(Usage { cpu_ns: fields.next()??, turns: fields.nth(1)?? })
+}
