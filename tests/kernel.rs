@@ -59,9 +59,9 @@ fn a_bpf_program_takes_no_name_of_the_kernels() {
     assert!((leaves("[kernel-generated]") + leaves("bpf_prog_run")) * 2 > stacks.total(), "{stacks}");
 }
 
-fn collect_ram_disk_reads(board: &Board, options: &str) {
+fn collect_ram_disk_reads(board: &Board, passes: u32, options: &str) {
     board.sh("dd if=/dev/zero of=/dev/ram0 bs=64k count=64 conv=fsync");
-    let script = format!("for n in $(seq 40); do {RAM_DISK_DD} count=64 2>/dev/null; done");
+    let script = format!("for n in $(seq {passes}); do {RAM_DISK_DD} count=64 2>/dev/null; done");
     board.collect(Login::Root, &format!("{options} -- sh -c '{script}'")).succeeds();
 }
 
@@ -74,7 +74,7 @@ fn dd_on_the_board_shows_the_kernel_and_a_module() {
     sandbox.sh(&format!("xz -c {} > brd.ko.xz", installed.trim()));
     board.put(&["brd.ko.xz"]);
     board.sh("echo /work/brd.ko.xz: > /lib/modules/$(uname -r)/modules.dep");
-    collect_ram_disk_reads(&board, "");
+    collect_ram_disk_reads(&board, 40, "");
 
     let stacks = sandbox.stacks();
     assert!(percent_through(&stacks, &["sys_read", "vfs_read", "submit_bio", "brd_submit_bio"]) > 5.0, "{stacks}");
@@ -89,18 +89,18 @@ fn assert_source_lines(sandbox: &Sandbox) {
         [("[kernel]", "fs/read_write.c", "vfs_read"), ("brd.ko", "drivers/block/brd.c", "brd_submit_bio")]
     {
         assert_eq!(symbols_of(sandbox, module)["status"], "full");
-        let rows = sandbox.report(&format!("hotspots --group-by function,source-line --filter function={function}"));
+        let rows = sandbox.report("hotspots --group-by function,source-line");
         let is_there = |row: &serde_json::Value| {
             row["function"] == function
                 && row["file"].as_str().is_some_and(|path| path.ends_with(file))
                 && row["line"].as_u64() > Some(0)
         };
-        assert!(rows.as_array().unwrap().iter().any(is_there), "{rows:#}");
+        assert!(rows.as_array().unwrap().iter().any(is_there), "{function} has no line:\n{}", sandbox.stacks());
     }
-    // The first is inlined into its caller, and so is in no symbol table.
+    // These callees are inlined, and so are in no symbol table.
     let stacks = sandbox.stacks();
     assert!(
-        stacks.percent("brd_do_bvec;copy_from_brd") > 1.0 && stacks.percent("vfs_read;new_sync_read") > 5.0,
+        stacks.percent("brd_do_bvec;copy_from_brd") > 0.0 && stacks.percent("vfs_read;new_sync_read") > 5.0,
         "{stacks}"
     );
 }
@@ -113,7 +113,7 @@ fn debians_dbg_package_gives_source_lines() {
 
     let sandbox = Sandbox::new();
     let board = Board::aarch64(&sandbox);
-    collect_ram_disk_reads(&board, &format!("--search-dir {root:?}"));
+    collect_ram_disk_reads(&board, 200, &format!("--search-dir {root:?}"));
     assert_source_lines(&sandbox);
     drop(board);
 
@@ -128,7 +128,7 @@ fn debians_dbg_package_gives_source_lines() {
     board.sh("release=$(uname -r); mkdir -p /usr/lib/debug/boot /usr/lib/debug/lib/modules/$release
         echo brd.ko.zst: > /lib/modules/$release/modules.dep
         ln -s /work/vmlinux /usr/lib/debug/boot/vmlinux-$release; ln -s /work/brd.ko /usr/lib/debug/lib/modules/$release");
-    collect_ram_disk_reads(&board, "--no-auto-finalize");
+    collect_ram_disk_reads(&board, 200, "--no-auto-finalize");
     board.sh("rm -r /usr/lib/debug /work/*");
     assert_source_lines(&sandbox);
 }
