@@ -82,10 +82,20 @@ fn a_given_agent_is_checked_and_then_used() {
     sandbox.sh("echo 'int main() { return 9; }' | cc -static -o other -xc -");
     collect("Linux x86_64", "other").exits(125).says("does not run there (exit code 9)");
 
+    // The magic word, then a greeting with the protocol number 1.
+    let stale = r#"int main(int count, char **words) {
+        if (!strcmp(words[1], "--version")) return 0;
+        write(1, "\0prof-agent\1\2\3\4\n" "\4\0\0\0\0\0\1\1", 24);
+        read(0, &count, 1);
+    }"#;
+    sandbox.write("stale.c", stale);
+    sandbox.sh("cc -static -include unistd.h -include string.h -o stale stale.c");
+    collect("Linux x86_64", "stale").exits(125).says("built for another version of prof");
+
     sandbox.write("agent", [&prof::agents::native().bytes[..], b"mine"].concat());
     collect("Linux aarch64", "agent").exits(125).says("an agent for x86_64");
     collect("Linux x86_64", "agent").succeeds();
-    sandbox.sh("cmp agent tmp/prof-0/prof-agent-*");
+    sandbox.sh("cmp agent tmp/prof-0/prof-agent-$(md5sum <agent | cut -c-12)");
     sandbox.prof("collect --agent agent -- true").succeeds();
 }
 

@@ -46,6 +46,7 @@ fn a_folder_that_another_user_controls_is_not_used() {
     connects(&sandbox, &server.args(), "/var/tmp/prof-0/");
     let only_tmp = format!("{} --target-tmp-dir /tmp", server.args());
     refused(&sandbox, &only_tmp).says("/tmp/prof-0: it belongs to another user");
+    connects(&sandbox, &format!("{} --preferred-tmp-dir /tmp", server.args()), "/var/tmp/prof-0/");
     server.sh("chown -R root /tmp/prof-0; chmod 777 /tmp/prof-0");
     refused(&sandbox, &only_tmp).says("other users may write");
     server.sh("rm -r /tmp/prof-0; ln -s /var/tmp/prof-0 /tmp");

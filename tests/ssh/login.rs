@@ -1,5 +1,6 @@
 //! Keys, passphrases and passwords.
 
+use std::os::unix::net::UnixListener;
 use std::process::Stdio;
 
 use super::terminal::Terminal;
@@ -49,6 +50,14 @@ fn every_key_in_the_ssh_agent_is_tried() {
 }
 
 #[test]
+fn an_ssh_agent_that_hangs_is_passed_over() {
+    let sandbox = Sandbox::new();
+    let server = Sshd::start(&sandbox);
+    let _silent = UnixListener::bind(sandbox.path("agent")).unwrap();
+    doctor(&sandbox, &server.args()).env("SSH_AUTH_SOCK", sandbox.path("agent")).succeeds().says("does not answer");
+}
+
+#[test]
 fn a_passphrase_is_asked_for_only_where_the_key_would_do() {
     let sandbox = Sandbox::new();
     let server = Sshd::start(&sandbox);
@@ -58,6 +67,11 @@ fn a_passphrase_is_asked_for_only_where_the_key_would_do() {
     let terminal = Terminal::prof(&sandbox, &format!("doctor {}", server.args()));
     let screen = terminal.answer("ssh/key': ", "wrong\n").answer("ssh/key': ", "my phrase\n").exits(0);
     assert!(screen.contains(BUILTIN) && !screen.contains("useless") && !screen.contains("my phrase"), "{screen}");
+
+    // This format hides the public half too.
+    sandbox.sh("rm ssh/key; ssh-keygen -q -t ecdsa -m PEM -N 'old phrase' -f ssh/key; mv ssh/key.pub sshd/authorized_keys");
+    let terminal = Terminal::prof(&sandbox, &format!("doctor {}", server.args()));
+    terminal.answer("ssh/key': ", "wrong\n").answer("ssh/key': ", "old phrase\n").exits(0);
 }
 
 #[test]

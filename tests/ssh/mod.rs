@@ -9,13 +9,13 @@ mod terminal;
 use std::fs;
 use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use crate::support::sshd::{Setup, Sshd, free_port};
-use crate::support::{Finished, Run, Sandbox};
+use crate::support::{Finished, Run, Sandbox, wait_until};
 
 /// prof with no terminal to prompt on, even where the tests have one.
 fn unattended(sandbox: &Sandbox, arguments: &str) -> Command {
@@ -110,6 +110,22 @@ fn bulk_data_crosses_both_ways_intact_through_key_exchanges() {
         cat.stdin(fs::File::open(sandbox.path("sent")).unwrap());
         cat.stdout(fs::File::create(sandbox.path("received")).unwrap()).succeeds();
         sandbox.sh("cmp sent received");
+    }
+}
+
+#[test]
+fn a_cut_connection_is_reported_by_either_client() {
+    for client in ["builtin", "openssh"] {
+        let sandbox = Sandbox::new();
+        let server = Sshd::start(&sandbox);
+        let mut collect = server.collect(&format!("--ssh-client {client} -- sh -c 'touch running; sleep 1000'"));
+        let collect = collect.stderr(Stdio::piped()).spawn().unwrap();
+        let has_data = || sandbox.sh("cat r000hs/raw/* 2>/dev/null | wc -c") != "0\n";
+        wait_until("the workload runs", || sandbox.path("target/running").exists() && has_data());
+        server.cut_connections();
+        let finished = Finished::from(collect.wait_with_output().unwrap());
+        assert_eq!(finished.says("the connection closed").code, Some(125));
+        assert!(sandbox.finding("incomplete-result").is_some());
     }
 }
 

@@ -6,8 +6,8 @@ use std::borrow::Cow;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
-use object::{Architecture, Object};
+use anyhow::{Context, Error, Result, anyhow, ensure};
+
 use prof_protocol::Arch;
 
 /// Far above an agent with all its debug information.
@@ -49,18 +49,12 @@ pub fn embedded(arch: Arch) -> Option<&'static Binary> {
 impl Binary {
     /// The file that `--agent` names.
     pub fn read(path: &Path) -> Result<Binary> {
-        let read = || {
+        let read = || -> Result<Binary> {
             let metadata = fs::metadata(path)?;
             ensure!(metadata.is_file() && metadata.len() <= MAX_AGENT_BYTES, "it is not a file of at most 256 MB");
             let bytes = fs::read(path)?;
             ensure!(image::is_static(&bytes), "it is not a statically linked ELF program");
-            let arch = match object::File::parse(&bytes[..])?.architecture() {
-                Architecture::X86_64 => Arch::X86_64,
-                Architecture::Aarch64 => Arch::Aarch64,
-                Architecture::Arm => Arch::Arm,
-                Architecture::I386 => Arch::X86,
-                other => bail!("prof does not support its architecture, {other:?}"),
-            };
+            let arch = prof_elf::arch(&bytes).context("prof does not support its architecture")?;
             Ok(Binary { arch, checksum: image::checksum(&bytes).into(), bytes: bytes.into() })
         };
         read().map_err(|error| {
@@ -93,5 +87,23 @@ pub fn refusal(machine: &str, given: Option<&Binary>) -> Error {
              then build prof again or pass --agent cross/agents/prof-agent-{0}",
             arch.name()
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_agent_is_named_with_the_command_that_builds_it() {
+        let message = refusal("armv8l", None).to_string();
+        assert!(message.contains("`scripts/build-agents armv7`") && message.contains("--agent"), "{message}");
+    }
+
+    #[test]
+    fn embedded_agents_are_what_they_claim() {
+        for agent in PREBUILT.iter().chain([&NATIVE]) {
+            assert_eq!(prof_elf::arch(&agent.bytes), Some(agent.arch));
+        }
     }
 }

@@ -106,11 +106,11 @@ prof_say system "$prof_system"
 prof_choose "$prof_system" || exit
 prof_start=$PWD
 prof_user=$(id -u 2>&1) || prof_user=${USER:-user}
+set -- /tmp /var/tmp ${HOME:+"$HOME/.cache"} /dev/shm ${XDG_RUNTIME_DIR:+"$XDG_RUNTIME_DIR"} /run
+[ "${TMPDIR:-/tmp}" = /tmp ] || set -- "$TMPDIR" "$@"
 if [ -n "$prof_place" ]; then
-    set -- "$prof_place"
-else
-    set -- /tmp /var/tmp ${HOME:+"$HOME/.cache"} /dev/shm ${XDG_RUNTIME_DIR:+"$XDG_RUNTIME_DIR"} /run
-    [ "${TMPDIR:-/tmp}" = /tmp ] || set -- "$TMPDIR" "$@"
+    [ -z "$prof_only" ] || set --
+    set -- "$prof_place" "$@"
 fi
 
 for prof_base in "$@"; do
@@ -122,7 +122,7 @@ done
 for prof_base in "$@"; do
     prof_locate "$prof_base"
     prof_why="there is no such folder"
-    if [ -d "$prof_base" ] || [ "$prof_base" = "${prof_place:-$HOME/.cache}" ]; then
+    if [ -d "$prof_base" ] || [ "$prof_base" = "$prof_place" ] || [ "$prof_base" = "$HOME/.cache" ]; then
         # shellcheck disable=SC2174
         if prof_why=$(mkdir -p -m 700 "$prof_dir" 2>&1) && prof_enter; then
             prof_install && prof_become_agent

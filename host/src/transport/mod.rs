@@ -49,7 +49,6 @@ pub fn open(
     options: &ConnectOptions,
     receive: impl Fn(Result<AgentMessage, LinkDown>) + Clone + Send + 'static,
 ) -> Result<Agent> {
-    let _phase = tracing::info_span!("connect").entered();
     let given = options.agent.as_deref().map(Binary::read).transpose()?;
     let bootstrap = Bootstrap::new(given.as_ref(), options);
     let mut pipe = match target {

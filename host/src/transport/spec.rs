@@ -37,6 +37,9 @@ pub struct ConnectOptions {
     /// Keep the agent under this folder of the target [default: the first usual place that works]
     #[arg(long, value_name = "DIR")]
     pub target_tmp_dir: Option<String>,
+    /// Try this folder of the target before the usual places
+    #[arg(long, value_name = "DIR", hide = true)]
+    pub preferred_tmp_dir: Option<String>,
     /// Run this agent, and not one that prof carries
     #[arg(long, value_name = "FILE")]
     pub agent: Option<PathBuf>,

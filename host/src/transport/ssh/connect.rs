@@ -10,19 +10,11 @@ use ssh2::{ErrorCode, MethodType, Session};
 use super::BeyondBuiltin;
 use super::config::Config;
 use super::known_hosts::KnownHosts;
+use super::wait::{self, TIMEOUT};
 use crate::transport::done;
 
 // From libssh2.h.
 const NO_SHARED_ALGORITHM: ErrorCode = ErrorCode::Session(-5);
-pub const TIMEOUT: ErrorCode = ErrorCode::Session(-9);
-
-pub fn warm_up() {
-    ssh2::init();
-}
-
-pub fn milliseconds(time: Duration) -> u32 {
-    time.as_millis().try_into().unwrap_or(u32::MAX)
-}
 
 pub fn connect(config: &Config, known_hosts: &KnownHosts, timeout: Duration) -> Result<(Session, TcpStream)> {
     let _phase = tracing::info_span!("ssh-handshake").entered();
@@ -30,11 +22,11 @@ pub fn connect(config: &Config, known_hosts: &KnownHosts, timeout: Duration) -> 
     socket.set_nodelay(true)?;
     let mut session = Session::new()?;
     session.set_tcp_stream(socket.try_clone()?);
-    session.set_timeout(milliseconds(timeout));
+    
     session.set_compress(config.is_on("compression"));
     choose_algorithms(&session, config, known_hosts)?;
     let place = format!("{} port {}", config.host, config.port);
-    match session.handshake() {
+    match wait::for_answer(&session.clone(), &socket, timeout, || session.handshake()) {
         Ok(()) => Ok((session, socket)),
         Err(error) if error.code() == NO_SHARED_ALGORITHM => {
             Err(BeyondBuiltin("the built-in client shares no algorithm with the server".into()).into())

@@ -1,12 +1,18 @@
 //! The keys that a login can offer, in the order in which `ssh` offers them.
 
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, fs};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ssh2::{Agent, PublicKey, Session};
 
 use super::config::Config;
+use crate::ui;
+
+const AGENT_TIME: Duration = Duration::from_secs(3);
 
 pub enum Identity {
     InAgent(PublicKey),
@@ -30,6 +36,12 @@ pub fn connect_agent(session: &Session, config: &Config) -> Option<Agent> {
         Some(variable) => env::var_os(variable)?.into(),
         None => config.path(setting),
     };
+    if let Err(error) = ping(&socket) {
+        if error.kind() == io::ErrorKind::WouldBlock {
+            ui::say(format_args!("warning: the ssh-agent at {} does not answer; going on without it", socket.display()));
+        }
+        return None;
+    }
     let mut agent = session.agent().ok()?;
     agent.set_identity_path(&socket).ok()?;
     agent
@@ -38,6 +50,15 @@ pub fn connect_agent(session: &Session, config: &Config) -> Option<Agent> {
         .inspect_err(|error| tracing::debug!("ssh-agent: {error}"))
         .ok()?;
     Some(agent)
+}
+
+/// libssh2 would wait for ever on an agent that was forwarded over a connection now dead.
+fn ping(socket: &Path) -> io::Result<()> {
+    const LIST_KEYS: [u8; 5] = [0, 0, 0, 1, 11];
+    let mut agent = UnixStream::connect(socket)?;
+    agent.set_read_timeout(Some(AGENT_TIME))?;
+    agent.write_all(&LIST_KEYS)?;
+    agent.read(&mut vec![0; 256 << 10]).map(drop)
 }
 
 /// First the agent's keys that the config names, then its others, then the files that it does not hold.

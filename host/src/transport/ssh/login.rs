@@ -7,9 +7,10 @@ use ssh2::{Agent, ErrorCode, KeyboardInteractivePrompt, Prompt, Session};
 
 use super::BeyondBuiltin;
 use super::config::Config;
-use super::connect::TIMEOUT;
+
 use super::identity::{self, Identity, KeyFile};
 use super::known_hosts::Trust;
+use super::wait::TIMEOUT;
 use crate::transport::terminal::Terminal;
 
 // From libssh2.h.
@@ -129,15 +130,16 @@ impl Login<'_> {
             match self.offer(file, &passphrase) {
                 Ok(()) => return Ok(""),
                 Err(error) if error.code() == REFUSED => return Ok(""),
-                Err(error) if error.code() == TIMEOUT => return Err(self.broken(&error)),
+                Err(error) if error.message().starts_with("Waiting for") => return Err(self.broken(&error)),
                 Err(error) if error.message().starts_with("Invalid signature") => {
                     // The key was unlocked, and the server wants a second method.
                     self.offered = None;
                     return Ok("");
                 }
-                Err(_) => {}
-            }
-            let Some(terminal) = &self.terminal else {
+                // Each format reports a wrong passphrase in its own way.
+Err(_) => {}
+}
+let Some(terminal) = &self.terminal else {
                 return Ok(" (it needs a passphrase: run prof on a terminal, or add it with ssh-add)");
             };
             if prompts_left > 0 {

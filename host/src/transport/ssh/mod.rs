@@ -7,6 +7,7 @@ mod identity;
 mod known_hosts;
 mod login;
 mod pump;
+mod wait;
 
 use std::thread;
 
@@ -30,7 +31,7 @@ struct BeyondBuiltin(String);
 pub fn start(destination: &Destination, options: &ConnectOptions, command: &str) -> Result<Pipe> {
     if options.ssh_client != SshClient::Openssh {
         // OpenSSL's set-up takes about as long as `ssh -G`.
-        thread::spawn(connect::warm_up);
+        thread::spawn(ssh2::init);
     }
     let config = Config::resolve(destination, options)?;
     if options.ssh_client == SshClient::Openssh {
@@ -60,13 +61,15 @@ fn builtin(
     command: &str,
     may_defer: bool,
 ) -> Result<Pipe> {
-    let timeout = options.timeout_or(config.number("connecttimeout").unwrap_or(CONNECT_TIMEOUT_S));
+    let timeout = options.timeout_or(config.number("connecttimeout").filter(|&seconds| seconds > 0).unwrap_or(CONNECT_TIMEOUT_S));
     let (session, socket) = connect::connect(config, known_hosts, timeout)?;
     let host_key = session.host_key().map_or(&[][..], |(key, _)| key);
     let trust = known_hosts.verify(host_key, socket.peer_addr()?.ip())?;
-    session.set_timeout(connect::milliseconds(options.patience().max(timeout)));
+    let patience = options.patience().max(timeout);
+    session.set_blocking(true);
+    session.set_timeout(patience.as_millis().try_into().unwrap_or(u32::MAX));
     login::log_in(&session, config, trust, may_defer)?;
-    pump::start(session, socket, command)
+    pump::start(session, socket, command, patience)
 }
 
 fn system(config: &Config, options: &ConnectOptions, command: &str, because: &str) -> Result<Pipe> {

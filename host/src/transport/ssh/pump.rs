@@ -10,10 +10,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{RecvFlags, recv};
-use ssh2::{BlockDirections, Channel, Session};
 
+use rustix::net::{RecvFlags, recv};
+use ssh2::{ Channel, Session};
+
+use super::wait;
 use crate::transport::done::Done;
 use crate::transport::pipe::{Carrier, Pipe, Transcript};
 
@@ -22,9 +23,9 @@ const WINDOW_BYTES: u32 = 64 << 20;
 const PACKET_BYTES: u32 = 32 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
 /// A read can finish the key exchange that a write waits for, and leave `poll` nothing to report.
-const RETRY_WRITE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const RETRY_WRITE: Duration = Duration::from_millis(100);
 
-pub fn start(session: Session, server: TcpStream, command: &str) -> Result<Pipe> {
+pub fn start(session: Session, server: TcpStream, command: &str, patience: Duration) -> Result<Pipe> {
     let _phase = tracing::info_span!("ssh-exec").entered();
     let refused = |error: ssh2::Error| {
         let _ = server.shutdown(Shutdown::Both);
@@ -33,9 +34,9 @@ pub fn start(session: Session, server: TcpStream, command: &str) -> Result<Pipe>
             error.message()
         )
     };
-    let mut channel = session.channel_open("session", WINDOW_BYTES, PACKET_BYTES, None).map_err(refused)?;
-    channel.exec(command).map_err(refused)?;
-    session.set_blocking(false);
+    let open = || session.channel_open("session", WINDOW_BYTES, PACKET_BYTES, None);
+    let mut channel = wait::for_answer(&session, &server, patience, open).map_err(refused)?;
+    wait::for_answer(&session, &server, patience, || channel.exec(command)).map_err(refused)?;
 
     let (ours, theirs) = UnixStream::pair()?;
     let transcript = Transcript::default();
@@ -83,7 +84,7 @@ impl Pump {
                 unsent.start += count;
                 moved = true;
             }
-            let mut congested = self.is_congested();
+            let mut congested = wait::is_congested(&self.session);
             if let Some(count @ 1..) = if_ready(self.channel.stderr().read(&mut incoming))? {
                 self.transcript.add(&incoming[..count]);
                 moved = true;
@@ -95,25 +96,14 @@ impl Pump {
             if self.channel.eof() {
                 return Ok(());
             }
-            congested |= self.is_congested();
+            congested |= wait::is_congested(&self.session);
             // Any call may have taken in what another one waits for.
             let arrived = self.channel.read_window().available > 0 || self.channel.write_window().remaining != window;
             if !moved && (congested || !arrived) {
-                self.wait(congested, unsent.is_empty())?;
+                let (host, limit) = if unsent.is_empty() { (Some(&self.host), None) } else { (None, Some(RETRY_WRITE)) };
+ wait::for_traffic(&self.server, congested, host, limit)?;
             }
         }
-    }
-
-    fn is_congested(&self) -> bool {
-        matches!(self.session.block_directions(), BlockDirections::Outbound | BlockDirections::Both)
-    }
-
-    fn wait(&self, congested: bool, all_sent: bool) -> io::Result<()> {
-        let to_server = if congested { PollFlags::OUT } else { PollFlags::empty() };
-        let mut sockets =
-            [PollFd::new(&self.server, PollFlags::IN | to_server), PollFd::new(&self.host, PollFlags::IN)];
-        let polled = if all_sent { poll(&mut sockets, None) } else { poll(&mut sockets[..1], Some(&RETRY_WRITE)) };
-        if_ready(polled.map_err(io::Error::from)).map(drop)
     }
 
     /// Waits for no answer: that would cost a round trip, or for ever.
