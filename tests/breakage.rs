@@ -47,7 +47,7 @@ fn the_host_is_killed(place: &Place) {
 fn the_agent_is_killed(place: &Place) {
     let mut prof = start_and_settle(place);
     place.sh(&format!("kill -KILL {}", agent_pid(place, &prof)));
-    prof.exits(125).says("left running");
+    prof.exits(125).says("Sampling ended early");
     assert_nothing_is_lost(place, &prof);
 }
 
@@ -87,7 +87,7 @@ fn the_connection_is_cut() {
     let mut prof = start_and_settle(&place);
     let agent = agent_pid(&place, &prof);
     place.server.as_ref().unwrap().cut_connections();
-    prof.exits(125).says("left running");
+    prof.exits(125).says("Sampling ended early");
     wait_until("the agent exits", || !place.is_alive(&agent));
     assert_nothing_is_lost(&place, &prof);
 }

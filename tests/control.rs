@@ -196,8 +196,8 @@ fn the_data_limit_thins_and_keeps_the_phases_true() {
     let sandbox = Sandbox::new();
     let place = Place::local(&sandbox);
     place.build("puppet");
-    place.collect("--sampling-interval 0.1 --data-limit 0.008 -- ./puppet first 1.5 second 0.5").succeeds();
-    assert!(std::fs::metadata(sandbox.path("r000hs/raw/samples.raw")).unwrap().len() <= 8000);
-    sandbox.assert_finding("thinned-samples", &["data limit of 0.008 MB", "--data-limit"]);
+    place.collect("--sampling-interval 0.1 --data-limit 0.015 -- ./puppet first 2.25 second 0.75").succeeds();
+    assert!(std::fs::metadata(sandbox.path("r000hs/raw/samples.raw")).unwrap().len() <= 15_000);
+    sandbox.assert_finding("thinned-samples", &["data limit of 0.015 MB", "--data-limit"]);
     sandbox.stacks().assert_share("main;second", 25.0, 3.0);
 }

@@ -13,6 +13,7 @@ mod import;
 mod install;
 mod jit;
 mod kernel;
+mod limits;
 mod mappings;
 mod names;
 mod ptrace;

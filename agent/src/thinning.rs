@@ -6,7 +6,9 @@ use crate::clock;
 
 /// Kept free for the findings and totals at the end.
 const RESERVE_BYTES: u64 = 16 << 10;
-const MAX_DOUBLINGS: u64 = 24;
+const MAX_FACTOR: u64 = 1 << 32;
+/// How much of the past counts in the size of a sample, at each frame.
+const MEMORY: f64 = 0.75;
 /// Each such amount waiting for the link doubles the thinning, which bounds the agent's memory.
 const BACKLOG_STEP_BYTES: usize = 1 << 20;
 /// Streams may have this much on its way by design.
@@ -21,10 +23,15 @@ struct Block {
     chosen: u64,
 }
 
+#[derive(Default)]
 pub struct Thinning {
     limit: Option<u64>,
     written: u64,
     factor: u64,
+    offered: u64,
+    unwritten_samples: u64,
+    recent_bytes: f64,
+    recent_samples: f64,
     /// By event.
     blocks: Vec<Block>,
     random: u64,
@@ -35,7 +42,7 @@ pub struct Thinning {
 impl Thinning {
     pub fn new(limit: Option<u64>) -> Self {
         let written = limit.map_or(0, |limit| RESERVE_BYTES.min(limit / 4));
-        Thinning { limit, written, factor: 1, blocks: Vec::new(), random: 0x9e37_79b9_7f4a_7c15, history: None }
+        Thinning { limit, written, factor: 1, random: 0x9e37_79b9_7f4a_7c15, ..Thinning::default() }
     }
 
     /// What to multiply the sample's weight by, or `None` to drop it.
@@ -51,13 +58,16 @@ impl Thinning {
             self.random ^= self.random << 17;
             *block = Block { length: self.factor, seen: 0, chosen: self.random & (self.factor - 1) };
         }
+        let is_kept = block.seen == block.chosen;
         block.seen += 1;
-        (block.seen - 1 == block.chosen).then_some(block.length)
+        self.offered += 1;
+        self.unwritten_samples += u64::from(is_kept);
+        is_kept.then_some(block.length)
     }
 
     /// How many bytes may gather before the next look at the limit.
     pub fn chunk_bytes(&self) -> u64 {
-        self.limit.map_or(u64::MAX, |limit| (limit.saturating_sub(self.written) / 8).max(512))
+        self.room() / 2
     }
 
     /// Whether even the few bytes of an empty frame each second are worth saving.
@@ -65,18 +75,26 @@ impl Thinning {
         self.limit.is_some_and(|limit| self.written > limit / 2)
     }
 
-    /// With 1/(2k) of the limit left, one sample in 2^k is kept. Each step lasts longer than the
-    /// one before, and the limit is never reached.
+    /// Past half of the limit, thins so that a run as long again would take half of what is left.
+    /// So the limit is never reached, and every phase keeps samples however long the run.
     pub fn wrote(&mut self, bytes: usize, backlog: usize, elapsed_ns: u64) {
         self.written += bytes as u64;
-        let for_limit = self.limit.map_or(0, |limit| limit / 2 / limit.saturating_sub(self.written).max(1));
-        let for_link = backlog.saturating_sub(NORMAL_BACKLOG_BYTES).div_ceil(BACKLOG_STEP_BYTES) as u64;
-        self.factor = 1 << for_limit.max(for_link).min(MAX_DOUBLINGS);
+        self.recent_bytes = self.recent_bytes * MEMORY + bytes as f64;
+        self.recent_samples = self.recent_samples * MEMORY + std::mem::take(&mut self.unwritten_samples) as f64;
+        let unthinned_bytes = self.offered as f64 * self.recent_bytes / self.recent_samples.max(1.0);
+        let for_limit = if self.is_near_limit() { (2.0 * unthinned_bytes / self.room() as f64) as u64 } else { 1 };
+        let for_link = 1 << backlog.saturating_sub(NORMAL_BACKLOG_BYTES).div_ceil(BACKLOG_STEP_BYTES).min(32);
+        self.factor = for_limit.max(for_link).min(MAX_FACTOR).next_power_of_two();
         if self.factor > 1 {
             let (_, highest, by_limit) = self.history.get_or_insert((elapsed_ns, 1, false));
             *highest = self.factor.max(*highest);
-            *by_limit |= for_limit > 0;
+            *by_limit |= for_limit > 1;
         }
+    }
+
+    /// Never quite none: at a limit that the notes alone exceed, a few samples are still kept.
+    fn room(&self) -> u64 {
+        self.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.written).max(limit / 64).max(512))
     }
 
     pub fn finding(&self) -> Option<Finding> {

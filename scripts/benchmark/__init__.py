@@ -1,0 +1,1 @@
+"""prof beside its peers. `scripts/bench` runs this in an empty folder."""
