@@ -13,6 +13,7 @@ mod observer;
 mod perf;
 mod procfs;
 mod ptrace;
+mod ranks;
 mod recording;
 mod sampler;
 mod session;

@@ -12,6 +12,10 @@ use crate::{files, procfs, target};
 
 /// Under a second, so that a crash costs less than one.
 const FLUSH_EVERY_NS: u64 = 900 * MILLISECOND_NS;
+/// A job's ranks share a file server, which then gets 50 writes a second from all of them.
+const FLUSH_EVERY_NS_A_RANK: u64 = 20 * MILLISECOND_NS;
+/// The host takes a longer silence for a stuck agent.
+const MAX_FLUSH_EVERY_NS: u64 = 15_000 * MILLISECOND_NS;
 
 pub struct Recording {
     pub sampler: Box<dyn Sampler>,
@@ -20,6 +24,7 @@ pub struct Recording {
     pub start: Box<Start>,
     link: AgentLink,
     whole_system: bool,
+    flush_every_ns: u64,
     next_flush_ns: u64,
     flushed_samples: u64,
 }
@@ -56,8 +61,21 @@ impl Recording {
             stream.note(Note::Paused { time_ns: 0 });
         }
         let meter = Meter::new(start_ns, collect.start_paused, times);
-        let next_flush_ns = start_ns + FLUSH_EVERY_NS;
-        Recording { sampler, stream, meter, start, link: link.clone(), whole_system, next_flush_ns, flushed_samples: 0 }
+        let (rank, ranks) = collect.rank.map_or((0, 1), |it| (it.index, it.job_size.unwrap_or(collect.ranks_on_node)));
+        let flush_every_ns = (u64::from(ranks) * FLUSH_EVERY_NS_A_RANK).clamp(FLUSH_EVERY_NS, MAX_FLUSH_EVERY_NS);
+        // Ranks start together, and should not write together.
+        let next_flush_ns = start_ns + flush_every_ns - u64::from(rank) * FLUSH_EVERY_NS_A_RANK % flush_every_ns;
+        Recording {
+            sampler,
+            stream,
+            meter,
+            start,
+            link: link.clone(),
+            whole_system,
+            flush_every_ns,
+            next_flush_ns,
+            flushed_samples: 0,
+        }
     }
 
     /// Tells the host, once the workload runs.
@@ -88,7 +106,7 @@ impl Recording {
             self.stream.note(Note::Totals(totals.clone()));
             self.stream.flush();
         }
-        (self.flushed_samples, self.next_flush_ns) = (samples, clock::now_ns() + FLUSH_EVERY_NS);
+        (self.flushed_samples, self.next_flush_ns) = (samples, clock::now_ns() + self.flush_every_ns);
         self.link.send(AgentMessage::Progress(Progress { totals, samples, paused: self.meter.is_paused() }));
     }
 

@@ -55,7 +55,7 @@ pub fn run(host: &mut Host, collect: &Collect) -> Result<(), Failure> {
         sampling: &collect.sampling,
         follow_children: collect.follow_children,
         paused: collect.start_paused,
-        sharers: 1,
+        sharers: collect.ranks_on_node.max(1),
         waker: host.inbox.waker.clone(),
         observer: observer.clone(),
     };
@@ -84,6 +84,9 @@ pub fn run(host: &mut Host, collect: &Collect) -> Result<(), Failure> {
     };
     let reason = timed("sampling", || session.sample());
     timed("finishing", || session.finish(reason));
+    if collect.rank.is_some() {
+        session.escort();
+    }
     Ok(())
 }
 
@@ -165,7 +168,7 @@ impl Session<'_> {
         if !self.sent.contains(&signal) {
             self.sent.push(signal);
         }
-        if !matches!(signal, libc::SIGUSR1 | libc::SIGUSR2) {
+        if !matches!(signal, libc::SIGUSR1 | libc::SIGUSR2 | libc::SIGALRM | libc::SIGXCPU) {
             self.interrupted_ns = Some(clock::now_ns());
         }
     }
@@ -230,12 +233,13 @@ impl Session<'_> {
 
     fn finish(&mut self, reason: StopReason) {
         self.recording.stop(&self.subject, self.has_children);
-        let (elapsed_ns, census) = (self.recording.elapsed_ns(), self.observer.census());
-        let mut exit = None;
+        let (elapsed_ns, mut census) = (self.recording.elapsed_ns(), self.observer.census());
+        let (mut exit, is_rank) = (None, self.collect.rank.is_some());
+        self.findings.extend(std::mem::take(&mut census.ranks).finding(self.collect));
         if let Subject::Launched(workload) = &self.subject {
             exit = workload.ended.map(|(exit, _)| exit);
             self.findings.extend(workload.diagnose(&census, self.recording.meter.start_ns, &self.sent));
-            if reason == StopReason::Detached {
+            if reason == StopReason::Detached && !is_rank {
                 self.findings.extend(lingering::left_running(&workload.processes(), "prof detached"));
             }
         }
@@ -251,7 +255,7 @@ impl Session<'_> {
         let end = End { reason, exit };
         self.recording.conclude(std::mem::take(&mut self.findings), end);
         self.host.files.no_more_offers();
-        if matches!(reason, StopReason::Duration | StopReason::Stopped) {
+        if matches!(reason, StopReason::Duration | StopReason::Stopped) && !is_rank {
             self.terminate_workload();
         }
         if matches!(&self.subject, Subject::Launched(workload) if !self.has_children || workload.processes().is_empty())
@@ -259,6 +263,33 @@ impl Session<'_> {
             self.host.remove_pushed();
         }
         self.host.link.send(AgentMessage::Finished(end));
+    }
+
+    /// Stays the parent of a rank's program that outlives its sampling, for its signals and its exit code.
+    fn escort(&mut self) {
+        if !matches!(&self.subject, Subject::Launched(workload) if workload.ended.is_none()) {
+            return;
+        }
+        while !self.host.is_gone {
+            self.reap();
+            let Subject::Launched(workload) = &self.subject else { return };
+            if let Some((exit, _)) = workload.ended {
+                self.host.remove_pushed();
+                return self.host.link.send(AgentMessage::Exited(exit));
+            }
+            for input in self.host.wait(self.forwarder.due_ns()) {
+                match input {
+                    Input::Signal(signal) if signal != libc::SIGCHLD && workload.is_local() => {
+                        self.forwarder.agent_got(signal, clock::now_ns());
+                    }
+                    Input::Host(HostMessage::Control(Control::Signal(signal))) => {
+                        self.forwarder.host_got(signal.into(), clock::now_ns(), workload);
+                    }
+                    _ => {}
+                }
+            }
+            self.forwarder.forward_due(clock::now_ns(), workload);
+        }
     }
 
     fn terminate_workload(&mut self) {

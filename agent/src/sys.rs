@@ -12,13 +12,13 @@ pub struct SignalQueue(OwnedFd);
 
 impl SignalQueue {
     pub fn take_over() -> io::Result<Self> {
-        use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
+        use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
         // SAFETY: the set is initialized before use, and `signalfd` returns a descriptor that
         // nothing else owns.
         unsafe {
             let mut set = mem::zeroed();
             libc::sigemptyset(&mut set);
-            for signal in [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU] {
+            for signal in [SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU] {
                 libc::sigaddset(&mut set, signal);
             }
             libc::sigprocmask(libc::SIG_BLOCK, &set, ptr::null_mut());

@@ -6,8 +6,10 @@
 //! | file | written by | holds |
 //! | --- | --- | --- |
 //! | `STREAM.running` | each collector, while it runs | its machine and pid |
-//! | `TICKET.request` | `prof command` | the control |
+//! | `requests/TICKET.request` | `prof command` | the control |
 //! | `TICKET.STREAM.reply` | each collector | its state, in words |
+//!
+//! Requests have a folder of their own, since every rank of a job keeps listing it.
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder};
@@ -25,8 +27,11 @@ use serde::{Deserialize, Serialize};
 use crate::result::ResultDir;
 
 const REPLY_DEADLINE: Duration = Duration::from_secs(30);
+/// Once some ranks have answered, the others have this long. Their nodes may be down.
+const STRAGGLER_DEADLINE: Duration = Duration::from_secs(8);
 const END_DEADLINE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(25);
+const REQUESTS: &str = "requests";
 
 /// Names one request. The default stands for one that nobody waits on.
 #[derive(Clone, Debug, Default)]
@@ -56,6 +61,7 @@ impl Collector {
 
 /// The collector's side. Dropping it tells `prof command` that the collection is over.
 pub struct Listener {
+    result: ResultDir,
     folder: PathBuf,
     stream: String,
     seen: HashSet<String>,
@@ -64,19 +70,20 @@ pub struct Listener {
 impl Listener {
     pub fn start(result: &ResultDir, stream: &str) -> Result<Self> {
         let folder = result.control_dir();
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(folder.join(REQUESTS));
         created
             .and_then(|()| publish(&folder, &format!("{stream}.running"), &Collector::this_process()))
             .with_context(|| format!("cannot write to {}; choose another place with -r", folder.display()))?;
-        Ok(Listener { folder, stream: stream.to_owned(), seen: HashSet::new() })
+        Ok(Listener { result: result.clone(), folder, stream: stream.to_owned(), seen: HashSet::new() })
     }
 
     pub fn new_requests(&mut self) -> Vec<(Ticket, Control)> {
-        let tickets = stems(&self.folder, ".request").unwrap_or_default();
+        let requests = self.folder.join(REQUESTS);
+        let tickets = stems(&requests, ".request").unwrap_or_default();
         self.seen.retain(|ticket| tickets.contains(ticket));
         let unseen = tickets.into_iter().filter(|ticket| self.seen.insert(ticket.clone()));
         unseen
-            .filter_map(|ticket| Some((read(&self.folder.join(format!("{ticket}.request")))?, ticket)))
+            .filter_map(|ticket| Some((read(&requests.join(format!("{ticket}.request")))?, ticket)))
             .map(|(control, ticket)| (Ticket(Some(ticket)), control))
             .collect()
     }
@@ -91,8 +98,21 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         let _ = fs::remove_file(self.folder.join(format!("{}.running", self.stream)));
-        let _ = fs::remove_dir(&self.folder);
+        tidy(&self.result);
     }
+}
+
+/// A job keeps the folder, since a rank may still be to come.
+fn tidy(result: &ResultDir) {
+    if result.manifest().job.is_none() && !is_any_running(result) {
+        let _ = fs::remove_dir(result.control_dir().join(REQUESTS));
+        let _ = fs::remove_dir(result.control_dir());
+    }
+}
+
+pub fn is_any_running(result: &ResultDir) -> bool {
+    let folder = result.control_dir();
+    stems(&folder, ".running").unwrap_or_default().iter().any(|stream| is_running(&folder, stream))
 }
 
 /// The streams whose collectors run.
@@ -112,11 +132,17 @@ pub fn running(result: &ResultDir) -> Result<Vec<String>> {
 pub fn send(result: &ResultDir, streams: &[String], control: &Control) -> Result<Vec<(String, String)>> {
     let folder = result.control_dir();
     let ticket = format!("{:020}-{}", SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos(), process::id());
-    let request = format!("{ticket}.request");
+    let request = format!("{REQUESTS}/{ticket}.request");
     publish(&folder, &request, control).with_context(|| format!("cannot write to {}", folder.display()))?;
     let reply = |stream: &String| folder.join(format!("{ticket}.{stream}.reply"));
+    let (mut awaited, mut last_reply): (Vec<&String>, _) = (streams.iter().collect(), None);
     wait(&folder, REPLY_DEADLINE, || {
-        streams.iter().all(|stream| reply(stream).exists() || !is_running(&folder, stream))
+        awaited.retain(|stream| {
+            let has_replied = reply(stream).exists();
+            last_reply = has_replied.then(Instant::now).or(last_reply);
+            !has_replied && is_running(&folder, stream)
+        });
+        awaited.is_empty() || last_reply.is_some_and(|at| at.elapsed() > STRAGGLER_DEADLINE)
     });
     let _ = fs::remove_file(folder.join(request));
     let answers: Vec<Option<String>> = streams.iter().map(|stream| read(&reply(stream))).collect();
@@ -137,7 +163,7 @@ pub fn send(result: &ResultDir, streams: &[String], control: &Control) -> Result
         false => "finished".to_owned(),
     };
     let states = streams.iter().zip(answers).map(|(stream, answer)| (stream.clone(), state(stream, answer))).collect();
-    let _ = fs::remove_dir(&folder);
+    tidy(result);
     Ok(states)
 }
 

@@ -11,6 +11,7 @@ pub mod fetch;
 pub mod finalize;
 pub mod findings;
 pub mod import;
+pub mod job;
 pub mod locate;
 pub mod log;
 pub mod numbering;

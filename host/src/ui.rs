@@ -3,13 +3,22 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+static RANK: OnceLock<u32> = OnceLock::new();
+
+/// A job's ranks share one stderr, so from now on lines name the rank, and no progress is shown.
+pub fn speak_as_rank(rank: u32) {
+    let _ = RANK.set(rank);
+}
+
 /// One line, such as `prof: Pushing the agent`. A closed stderr is no reason to stop.
 pub fn say(message: impl Display) {
-    let line = format!("{} {}\n", console::style("prof:").for_stderr().bold(), printable(&message.to_string()));
+    let speaker = RANK.get().map_or("prof:".to_owned(), |rank| format!("prof: rank {rank}:"));
+    let line = format!("{} {}\n", console::style(speaker).for_stderr().bold(), printable(&message.to_string()));
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
@@ -58,6 +67,9 @@ const SPINNER: &str = "{spinner} {prefix} {wide_msg}";
 fn bar(step: String, total: u64, template: &str) -> ProgressBar {
     let bar = ProgressBar::hidden().with_finish(ProgressFinish::AndClear);
     bar.set_length(total);
+    if RANK.get().is_some() {
+        return bar;
+    }
     if io::stderr().is_terminal() {
         show(&bar, &step, template)
     } else {

@@ -5,12 +5,14 @@ use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
+use prof_protocol::launcher::Environment;
 use prof_protocol::{Exit, OsBytes};
 use rustc_hash::FxHashMap;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::Change;
 use crate::procfs::{self, Stat};
+use crate::ranks::Ranks;
 use crate::{clock, sys};
 
 /// The kernel cuts a name to this many bytes.
@@ -53,6 +55,7 @@ pub struct Census {
     /// The first process's longest-lived descendant: under a wrapper, the real program.
     pub longest: Option<Life>,
     pub processes: u64,
+    pub ranks: Ranks,
 }
 
 #[derive(Default)]
@@ -81,6 +84,7 @@ impl Lives {
                 self.tracked(pid, time_ns).life.name = name;
             }
             Change::Exec { pid, ref name } => {
+                self.census.ranks.exec(name);
                 let tracked = self.tracked(pid, time_ns);
                 (tracked.life.name, tracked.life.surroundings, tracked.loading) = (name.clone(), None, true);
             }
@@ -110,11 +114,13 @@ impl Lives {
         }
         // The environment is not in place until the exec is done, so each mapping is a new chance.
         if life.program.is_some() && life.surroundings.is_none() {
-            let environment = procfs::strings(pid, "environ");
-            let working_dir = fs::read_link(format!("/proc/{pid}/cwd")).ok().filter(|_| !environment.is_empty());
-            let value =
-                |name: &[u8]| environment.iter().find_map(|pair| Some(OsBytes(pair.0.strip_prefix(name)?.into())));
-            let library_path = value(b"LD_LIBRARY_PATH=");
+            let environment = Environment(procfs::strings(pid, "environ"));
+            let working_dir = fs::read_link(format!("/proc/{pid}/cwd")).ok().filter(|_| !environment.0.is_empty());
+            let library_path = environment.get("LD_LIBRARY_PATH").map(|value| OsBytes(value.into()));
+            let ranks = &mut self.census.ranks;
+            if let Some(rank) = working_dir.as_ref().and_then(|dir| ranks.started(pid, &life.name, &environment, dir)) {
+                changes(Change::Rank { pid, rank });
+            }
             life.surroundings = working_dir.map(|working_dir| Surroundings { library_path, working_dir });
         }
     }

@@ -155,6 +155,7 @@ fn job(args: Args) -> Result<Job> {
         resume_after_ns: args.resume_after,
         data_limit: Some(args.data_limit).filter(|&limit| limit > 0),
         rank: None,
+        ranks_on_node: 1,
     };
     Ok(Job {
         target: args.target_system,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{self, Receiver};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -13,15 +13,14 @@ use libc::{SIGINT, SIGTERM};
 use prof_protocol::link::{HostLink, LinkDown};
 use prof_protocol::raw::Encoder;
 use prof_protocol::{
-    AgentMessage, Control, End, Failure, Finding, HostMessage, Note, Progress, Scope, Start, StopReason, Subject,
+    AgentMessage, Control, End, Exit, Failure, Finding, HostMessage, Note, Progress, Scope, Start, StopReason, Subject,
 };
 
-use super::{Job, stdio};
+use super::{Job, Place, stdio};
 use crate::control::{Listener, Ticket};
 use crate::result::ResultDir;
 use crate::ui;
 
-const STREAM: &str = "samples";
 const LOOK_EVERY: Duration = Duration::from_millis(150);
 /// A second Ctrl-C within this time is meant for prof.
 const DOUBLE_PRESS: Duration = Duration::from_secs(3);
@@ -49,6 +48,10 @@ pub struct Conversation {
     /// `None` after a failed write.
     raw: Option<File>,
     listener: Listener,
+    look_every: Duration,
+    /// Of a job's ranks, one says what all have to say.
+    is_speaker: bool,
+    is_rank: bool,
     /// Requests that the agent has yet to confirm, oldest first.
     tickets: VecDeque<Ticket>,
     start: Option<Box<Start>>,
@@ -66,18 +69,22 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    pub fn new(link: &HostLink, job: &Job, result: &ResultDir, events: Receiver<Event>) -> Result<Self> {
+    pub fn new(link: &HostLink, job: &Job, place: Place, events: Receiver<Event>) -> Result<Self> {
         let launches = matches!(job.collect.subject, Subject::Launch(_));
-        let (raw, listener, status) =
-            (result.create_stream(STREAM)?, Listener::start(result, STREAM)?, ProgressBar::hidden());
+        let Place { result, stream, raw, is_speaker, look_every } = place;
+        let (listener, status, is_rank) =
+            (Listener::start(result, stream)?, ProgressBar::hidden(), job.collect.rank.is_some());
         Ok(Conversation {
             outputs: if launches && !job.target.is_local() { stdio::relay(link, &status)? } else { Vec::new() },
-            shows_status: !(launches && job.target.is_local()) && io::stderr().is_terminal(),
+            shows_status: !is_rank && !(launches && job.target.is_local()) && io::stderr().is_terminal(),
             link: link.clone(),
             events,
             result: result.clone(),
             raw: Some(raw),
             listener,
+            look_every: look_every.max(LOOK_EVERY),
+            is_speaker,
+            is_rank,
             tickets: VecDeque::new(),
             start: None,
             progress: None,
@@ -91,7 +98,7 @@ impl Conversation {
     }
 
     pub fn run(&mut self) -> Outcome {
-        let mut look_at = Instant::now() + LOOK_EVERY;
+        let mut look_at = Instant::now() + self.look_every;
         let outcome = loop {
             match self.events.recv_timeout(look_at.saturating_duration_since(Instant::now())) {
                 Ok(Event::Agent(AgentMessage::Finished(end))) => {
@@ -104,18 +111,34 @@ impl Conversation {
                 Ok(Event::Signal(signal)) => self.pass_on(signal),
                 Err(_) => {
                     self.look_around();
-                    look_at = Instant::now() + LOOK_EVERY;
+                    look_at = Instant::now() + self.look_every;
                 }
             }
         };
         self.status.finish_and_clear();
-        // The workload's last words come before prof's.
+        outcome
+    }
+
+    /// The workload's last words come before prof's.
+    pub fn wait_for_output(&mut self) {
         while let Some(output) = self.outputs.pop() {
             while !output.is_finished() && !self.is_interrupted() {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }
-        outcome
+    }
+
+    /// For a rank whose sampling is over. Nothing interrupts it any more, since signals are its program's.
+    pub fn escort(&mut self) -> Escort {
+        let events = std::mem::replace(&mut self.events, mpsc::channel().1);
+        Escort { link: self.link.clone(), events, outputs: std::mem::take(&mut self.outputs) }
+    }
+
+    pub fn launched_pid(&self) -> Option<u32> {
+        match self.start.as_ref()?.scope {
+            Scope::Launched { pid, .. } => Some(pid),
+            _ => None,
+        }
     }
 
     pub fn has_started(&self) -> bool {
@@ -129,10 +152,8 @@ impl Conversation {
     }
 
     pub fn note_loss(&mut self, error: &anyhow::Error) {
-        let workload = match self.start.as_ref().map(|start| &start.scope) {
-            Some(Scope::Launched { pid, .. }) => format!(" The workload was left running as pid {pid}."),
-            _ => String::new(),
-        };
+        let workload = self.launched_pid().map(|pid| format!(" The workload was left running as pid {pid}."));
+        let workload = workload.unwrap_or_default();
         ui::say(format_args!("error: {error:#}"));
         self.store_findings(vec![Finding::new(
             "incomplete-result",
@@ -148,7 +169,7 @@ impl Conversation {
         self.stall_at = Some(Instant::now() + STALL_NOTICE_AFTER);
         match message {
             AgentMessage::Started(start) => {
-                ui::say(announcement(&start, &self.result));
+                self.say_once(announcement(&start, &self.result));
                 if self.shows_status && !self.status.is_finished() {
                     ui::show_as_spinner(&self.status, "Collecting");
                 }
@@ -165,7 +186,7 @@ impl Conversation {
                     self.listener.answer(ticket, &format!("{state} on {host}: {}", describe(progress)));
                 }
             }
-            AgentMessage::Notice(notice) => self.say(notice),
+            AgentMessage::Notice(notice) => self.say_once(notice),
             _ => {}
         }
     }
@@ -177,7 +198,7 @@ impl Conversation {
     fn pass_on(&mut self, signal: i32) {
         self.has_seen_signal = true;
         let now = Instant::now();
-        if signal == SIGINT {
+        if signal == SIGINT && !self.is_rank {
             if self.ctrl_c.replace(now).is_some_and(|last| (HINT_AFTER / 10..DOUBLE_PRESS).contains(&(now - last))) {
                 return self.send(Control::Stop);
             }
@@ -186,7 +207,7 @@ impl Conversation {
         self.send(Control::Signal(signal as u8));
         if signal == SIGTERM {
             let folder = ui::shell_word(self.result.path());
-            self.say(format_args!(
+            self.say_once(format_args!(
                 "Got SIGTERM; the samples so far are being saved. To finalize them: prof finalize -r {folder}"
             ));
         }
@@ -219,6 +240,12 @@ impl Conversation {
         self.status.suspend(|| ui::say(message));
     }
 
+    fn say_once(&self, message: impl std::fmt::Display) {
+        if self.is_speaker {
+            self.say(message);
+        }
+    }
+
     fn store_findings(&mut self, findings: Vec<Finding>) {
         if let Some(Ok(frame)) =
             (!findings.is_empty()).then(|| Encoder::frame_of(findings.into_iter().map(Note::Finding)))
@@ -241,13 +268,43 @@ impl Conversation {
     }
 }
 
+/// Stays with a program that outlives its sampling.
+pub struct Escort {
+    link: HostLink,
+    events: Receiver<Event>,
+    outputs: Vec<JoinHandle<()>>,
+}
+
+impl Escort {
+    /// Returns once the program has ended, which it may have already, or the agent is lost.
+    pub fn wait(self, ended: Option<Exit>) -> Option<Exit> {
+        let exit = ended.or_else(|| {
+            loop {
+                match self.events.recv().ok()? {
+                    Event::Signal(signal) => self.link.send(HostMessage::Control(Control::Signal(signal as u8))),
+                    Event::Agent(AgentMessage::Exited(exit)) => break Some(exit),
+                    Event::Agent(_) => {}
+                    Event::Lost(_) => break None,
+                }
+            }
+        });
+        self.outputs.into_iter().for_each(|output| _ = output.join());
+        exit
+    }
+}
+
 fn announcement(start: &Start, result: &ResultDir) -> String {
     let whom = match &start.scope {
         Scope::Launched { program, pid, .. } => format!("{program} (pid {pid})"),
         Scope::Attached { pid, name } => format!("{name} (pid {pid})"),
         Scope::System => "the whole system".to_owned(),
     };
-    format!("Collecting {whom} on {} into {}", start.target.hostname, result.path().display())
+    let others = match start.rank.map(|rank| rank.job_size) {
+        None | Some(Some(1)) => String::new(),
+        Some(Some(size)) => format!(", as one of {size} ranks,"),
+        Some(None) => ", as one rank of a job,".to_owned(),
+    };
+    format!("Collecting {whom} on {}{others} into {}", start.target.hostname, result.path().display())
 }
 
 fn describe(Progress { totals, samples, paused }: &Progress) -> String {

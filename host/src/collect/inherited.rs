@@ -1,6 +1,8 @@
 //! The signal state that prof was started with, which a local workload is to get as well.
 #![allow(unsafe_code)]
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{mem, ptr};
 
@@ -38,4 +40,17 @@ pub fn local_surroundings() -> Surroundings {
 
 pub(super) fn was_ignored(signal: i32) -> bool {
     IGNORED.load(Ordering::Relaxed) >> (signal - 1) & 1 == 1
+}
+
+/// For a program that is to take prof's place.
+pub(super) fn restore(command: &mut Command) {
+    let ignore_again = || {
+        // SAFETY: ignoring a signal touches no memory.
+        (1..=64)
+            .filter(|&signal| was_ignored(signal))
+            .for_each(|signal| _ = unsafe { libc::signal(signal, libc::SIG_IGN) });
+        Ok(())
+    };
+    // SAFETY: the closure makes only async-signal-safe calls.
+    unsafe { command.pre_exec(ignore_again) };
 }

@@ -2,18 +2,21 @@
 
 mod conversation;
 mod inherited;
+mod rank;
 mod signals;
 mod stdio;
 
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
 use prof_protocol::files::FileReply;
 use prof_protocol::link::LinkDown;
-use prof_protocol::{AgentMessage, Collect, Exit, Failure, FailureKind, HostMessage, Subject};
+use prof_protocol::{AgentMessage, Collect, End, Exit, Failure, FailureKind, HostMessage, Subject};
 
 use conversation::{Conversation, Event, Outcome};
 pub use inherited::local_surroundings;
@@ -21,6 +24,7 @@ use signals::Signals;
 
 use crate::cli::FAILURE;
 use crate::fetch::Fetcher;
+use crate::job::Member;
 use crate::result::ResultDir;
 use crate::transport::{self, Agent, ConnectOptions, TargetSpec};
 use crate::{finalize, push, report, ui};
@@ -35,9 +39,44 @@ pub struct Job {
     pub auto_finalize: bool,
 }
 
+/// Where one collection writes.
+struct Place<'a> {
+    result: &'a ResultDir,
+    stream: &'a str,
+    raw: File,
+    is_speaker: bool,
+    /// The least time between two looks for `prof command`.
+    look_every: Duration,
+}
+
+/// An agent that is ready to collect.
+struct Connection {
+    agent: Agent,
+    events: Receiver<Event>,
+    replies: Receiver<FileReply>,
+    signals: Signals,
+}
+
 /// Returns prof's exit code. An error means that no workload ran.
 pub fn run(mut job: Job) -> Result<u8> {
+    let outcome = match Member::detect() {
+        Some(member) => rank::run(&mut job, &member),
+        None => run_alone(&mut job),
+    };
+    outcome.or_else(|error| error.downcast().map(|failure| refuse(&failure, &job)))
+}
+
+fn run_alone(job: &mut Job) -> Result<u8> {
     job.result_dir.as_deref().map(ResultDir::check_free).transpose()?;
+    let Connection { agent, events, replies, signals } = connect(job)?;
+    let result = ResultDir::create(job.result_dir.as_deref(), job.collect.sampling.analysis, &job.target.to_string())?;
+    let code = record(job, agent, &result, events, replies).inspect_err(|_| result.clone().discard())?;
+    signals.exit_on_interrupt(code, interrupted(&result));
+    conclude(job, &result);
+    Ok(code)
+}
+
+fn connect(job: &mut Job) -> Result<Connection> {
     let (sender, events) = mpsc::channel();
     let (reply_sender, replies) = mpsc::channel();
     let receive = router(sender.clone(), reply_sender);
@@ -46,22 +85,7 @@ pub fn run(mut job: Job) -> Result<u8> {
         job.push.send(&agent.link, &replies, job.connect.target_tmp_dir.clone().map(Into::into), launch)?;
     }
     // Only now: until here, Ctrl-C should simply end prof.
-    let signals = Signals::listen(sender)?;
-    let result = ResultDir::create(job.result_dir.as_deref(), job.collect.sampling.analysis, &job.target.to_string())?;
-    let code = match record(&job, agent, &result, events, replies) {
-        Ok(code) => code,
-        Err(error) => {
-            result.discard();
-            return error.downcast().map(|failure| refuse(&failure, &job));
-        }
-    };
-
-    let later = format!("prof finalize -r {}", ui::shell_word(result.path()));
-    signals.exit_on_interrupt(code, format!("Interrupted. The samples are safe; to finalize them: {later}"));
-    if let Err(error) = summarize(&job, &result, &later) {
-        ui::say(format_args!("error: {error:#}\nThe samples are kept. To try again: {later}"));
-    }
-    Ok(code)
+    Ok(Connection { agent, events, replies, signals: Signals::listen(sender)? })
 }
 
 /// Fills the result with samples and modules, and returns the exit code.
@@ -72,26 +96,43 @@ fn record(
     events: Receiver<Event>,
     replies: Receiver<FileReply>,
 ) -> Result<u8> {
-    let mut conversation = Conversation::new(&agent.link, job, result, events)?;
+    let stream = "samples";
+    let place =
+        Place { result, stream, raw: result.create_stream(stream)?, is_speaker: true, look_every: Duration::ZERO };
+    let mut conversation = Conversation::new(&agent.link, job, place, events)?;
+    let (fetcher, finished) = sample(job, agent, &mut conversation, result, replies)?;
+    conversation.wait_for_output();
+    let findings = tracing::info_span!("fetch").in_scope(|| fetcher.finish(&|| conversation.is_interrupted()));
+    conversation.close(findings);
+    Ok(finished.map_or(FAILURE, |(end, agent)| {
+        agent.close();
+        end.exit.map_or(0, Exit::code)
+    }))
+}
+
+/// Returns when the sampling is over: with its end and the agent, unless that was lost.
+fn sample(
+    job: &Job,
+    agent: Agent,
+    conversation: &mut Conversation,
+    result: &ResultDir,
+    replies: Receiver<FileReply>,
+) -> Result<(Fetcher, Option<(End, Agent)>)> {
     agent.link.send(HostMessage::Collect(Box::new(job.collect.clone())));
     let fetcher =
         Fetcher::start(agent.link.clone(), replies, result, Arc::clone(&job.finalize.search), job.target.is_local());
-    let (code, agent) = match tracing::info_span!("collect").in_scope(|| conversation.run()) {
-        Outcome::Finished(end) => (end.exit.map_or(0, Exit::code), Some(agent)),
+    match tracing::info_span!("collect").in_scope(|| conversation.run()) {
+        Outcome::Finished(end) => Ok((fetcher, Some((end, agent)))),
         Outcome::Failed(failure) => {
             agent.close();
-            return Err(failure.into());
+            Err(failure.into())
         }
-        Outcome::Lost(why) if !conversation.has_started() => return Err(agent.lost(&why)),
+        Outcome::Lost(why) if !conversation.has_started() => Err(agent.lost(&why)),
         Outcome::Lost(why) => {
             conversation.note_loss(&agent.lost(&why));
-            (FAILURE, None)
+            Ok((fetcher, None))
         }
-    };
-    let findings = tracing::info_span!("fetch").in_scope(|| fetcher.finish(&|| conversation.is_interrupted()));
-    conversation.close(findings);
-    agent.into_iter().for_each(Agent::close);
-    Ok(code)
+    }
 }
 
 /// File replies go straight to the fetcher, which learns of a lost link by its channel closing.
@@ -130,6 +171,21 @@ fn refuse(failure: &Failure, job: &Job) -> u8 {
         FailureKind::CommandNotFound => 127,
         FailureKind::CommandNotRunnable => 126,
         FailureKind::Other => FAILURE,
+    }
+}
+
+fn finalize_command(result: &ResultDir) -> String {
+    format!("prof finalize -r {}", ui::shell_word(result.path()))
+}
+
+fn interrupted(result: &ResultDir) -> String {
+    format!("Interrupted. The samples are safe; to finalize them: {}", finalize_command(result))
+}
+
+fn conclude(job: &Job, result: &ResultDir) {
+    let later = finalize_command(result);
+    if let Err(error) = summarize(job, result, &later) {
+        ui::say(format_args!("error: {error:#}\nThe samples are kept. To try again: {later}"));
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod arch;
 pub mod files;
+pub mod launcher;
 pub mod link;
 mod message;
 mod module;

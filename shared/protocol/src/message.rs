@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::files::{FileReply, FileRequest};
-use crate::{Analysis, End, OsBytes, Rank, Sampler, Start, Totals};
+use crate::{Analysis, End, Exit, OsBytes, Rank, Sampler, Start, Totals};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum HostMessage {
@@ -43,6 +43,8 @@ pub enum AgentMessage {
     Checks(Vec<Check>),
     /// The last `Raw` was sent. Files and the workload's output may still follow.
     Finished(End),
+    /// A rank's program, which outlived its sampling, has ended.
+    Exited(Exit),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,7 +59,10 @@ pub struct Collect {
     pub resume_after_ns: Option<u64>,
     /// The most bytes of raw stream, if there is a limit.
     pub data_limit: Option<u64>,
+    /// Set under a launcher, where no end of the sampling ends the workload.
     pub rank: Option<Rank>,
+    /// How many collections share the target's limits.
+    pub ranks_on_node: u32,
 }
 
 /// Whose life the collection follows.

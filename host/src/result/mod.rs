@@ -1,18 +1,22 @@
 //! The result folder: its layout, and how one is created and found.
 
+mod names;
+
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use prof_protocol::Analysis;
 use serde::{Deserialize, Serialize};
 
+pub use names::{DEFAULT_PATTERN, Names};
+
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "result.json";
 const STREAM_EXTENSION: &str = "raw";
-pub const DEFAULT_PATTERN: &str = "r@@@{at}";
 
 /// What the host knew before the first sample. It is never rewritten.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +25,16 @@ pub struct Manifest {
     pub prof_version: String,
     /// The target as `--target-system` spells it. It is shown and keys the cache; it is never contacted.
     pub target: String,
+    /// The key by which the ranks of a parallel job know their folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+}
+
+impl Manifest {
+    pub fn new(target: &str) -> Self {
+        let prof_version = env!("CARGO_PKG_VERSION").to_owned();
+        Manifest { format: FORMAT, prof_version, target: target.to_owned(), job: None }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -33,21 +47,49 @@ impl ResultDir {
     /// Claims a new or empty folder. In its name, a run of `@` stands for the next free number
     /// and `{at}` for the analysis.
     pub fn create(pattern: Option<&Path>, analysis: Analysis, target: &str) -> Result<Self> {
-        let pattern = pattern.unwrap_or(Path::new(DEFAULT_PATTERN));
-        let manifest =
-            Manifest { format: FORMAT, prof_version: env!("CARGO_PKG_VERSION").to_owned(), target: target.to_owned() };
-        let name = pattern.file_name().and_then(|name| name.to_str());
-        let path = match name.and_then(Counter::parse) {
-            Some(counter) => counter.claim_next(pattern, analysis, &manifest)?,
-            None => {
-                let path = name.map_or(pattern.to_owned(), |name| pattern.with_file_name(fill(name, analysis)));
-                if !claim(&path, &manifest)? {
-                    return Err(taken(&path));
-                }
-                path
+        let names = Names::new(pattern, analysis);
+        let mut number = names.taken().last().map_or(0, |(last, _)| last + 1);
+        loop {
+            match ResultDir::claim(&names.path(number), &Manifest::new(target))? {
+                Some(result) => return Ok(result),
+                None if names.is_numbered() => number += 1,
+                None => return Err(taken(&names.path(number))),
             }
+        }
+    }
+
+    /// `None` if the folder is taken.
+    pub fn claim(path: &Path, manifest: &Manifest) -> Result<Option<Self>> {
+        let result = ResultDir { path: path.to_owned(), manifest: manifest.clone() };
+        let attempt = || {
+            if !reserve(path)? {
+                return Ok(None);
+            }
+            result.furnish().inspect_err(|_| result.clone().discard())?;
+            io::Result::Ok(Some(result))
         };
-        Ok(ResultDir { path, manifest })
+        attempt().or_else(|error| {
+            bail!("cannot create the result folder {}: {error}; choose a writable place with -r", path.display())
+        })
+    }
+
+    fn furnish(&self) -> io::Result<()> {
+        // A folder that is someone else's stays as it is; what goes into it is private anyway.
+        let _ = fs::set_permissions(&self.path, fs::Permissions::from_mode(0o700));
+        DirBuilder::new().mode(0o700).create(self.modules_dir())?;
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(self.path.join(MANIFEST))?;
+        file.write_all(&serde_json::to_vec_pretty(&self.manifest)?)
+    }
+
+    /// Whether a claim of `path` began within `time`, and has got no further than its manifest.
+    pub fn is_being_claimed(path: &Path, time: Duration) -> bool {
+        let raw = path.join("raw");
+        age(&raw).is_some_and(|age| age < time) && fs::read_dir(raw).is_ok_and(|mut streams| streams.next().is_none())
+    }
+
+    /// How long ago the result at `path` was created.
+    pub fn age(path: &Path) -> Option<Duration> {
+        age(&path.join(MANIFEST))
     }
 
     /// Refuses what `create` would, before anything slow has been done and without a trace.
@@ -60,14 +102,19 @@ impl ResultDir {
     /// [`create`](Self::create), stands for its highest number.
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let path = match path {
-            Some(path) => Counter::latest(path).unwrap_or_else(|| path.to_owned()),
+            Some(path) => names::latest(path).unwrap_or_else(|| path.to_owned()),
             None => {
                 newest().context("there is no result in the current folder; name one with -r, or run `prof collect`")?
             }
         };
+        ResultDir::at(&path)
+    }
+
+    /// Opens this very folder.
+    pub fn at(path: &Path) -> Result<Self> {
         let file = path.join(MANIFEST);
         if !file.is_file() {
-            match fs::read_dir(&path) {
+            match fs::read_dir(path) {
                 Ok(_) => bail!("{} is not a result (no readable {MANIFEST} in it); name one with -r", path.display()),
                 Err(error) => bail!("cannot open the result {}: {error}; name one with -r", path.display()),
             }
@@ -78,7 +125,7 @@ impl ResultDir {
         if manifest.format > FORMAT {
             bail!("{} was made by prof {}, in a newer format; use that version", path.display(), manifest.prof_version);
         }
-        Ok(ResultDir { path, manifest })
+        Ok(ResultDir { path: path.to_owned(), manifest })
     }
 
     pub fn path(&self) -> &Path {
@@ -106,7 +153,7 @@ impl ResultDir {
 
     /// A new raw stream. Each agent writes one.
     pub fn create_stream(&self, name: &str) -> Result<File> {
-        let path = self.path.join("raw").join(format!("{name}.{STREAM_EXTENSION}"));
+        let path = self.stream_path(name);
         let file = File::options().append(true).create_new(true).mode(0o600).open(&path);
         file.with_context(|| format!("cannot create {}", path.display()))
     }
@@ -128,6 +175,19 @@ impl ResultDir {
         let _ = fs::remove_file(self.path.join(MANIFEST));
         let _ = fs::remove_dir(&self.path);
     }
+
+    /// As [`discard`](Self::discard), for a result that others may be writing to.
+    pub fn discard_stream(self, name: &str) {
+        let _ = fs::remove_file(self.stream_path(name));
+        if fs::remove_dir(self.path.join("raw")).is_ok() {
+            let _ = fs::remove_dir_all(self.control_dir());
+            self.discard();
+        }
+    }
+
+    fn stream_path(&self, name: &str) -> PathBuf {
+        self.path.join("raw").join(format!("{name}.{STREAM_EXTENSION}"))
+    }
 }
 
 fn taken(path: &Path) -> anyhow::Error {
@@ -135,91 +195,27 @@ fn taken(path: &Path) -> anyhow::Error {
 }
 
 /// False if the folder is taken. Creating `raw` is the atomic step that decides between two runs.
-fn claim(path: &Path, manifest: &Manifest) -> Result<bool> {
-    let attempt = || -> io::Result<bool> {
-        if path.exists() && !path.is_dir() {
-            return Ok(false);
-        }
-        fs::create_dir_all(path)?;
-        let private = |name: &str| DirBuilder::new().mode(0o700).create(path.join(name));
-        if fs::read_dir(path)?.next().is_some() {
-            return Ok(false);
-        }
-        match private("raw") {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(false),
-            created => created?,
-        }
-        // A folder that is someone else's stays as it is; what goes into it is private anyway.
-        let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
-        private("modules")?;
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(path.join(MANIFEST))?;
-        file.write_all(&serde_json::to_vec_pretty(manifest)?)?;
-        Ok(true)
-    };
-    attempt().or_else(|error| {
-        bail!("cannot create the result folder {}: {error}; choose a writable place with -r", path.display())
-    })
+fn reserve(path: &Path) -> io::Result<bool> {
+    if path.exists() && !path.is_dir() {
+        return Ok(false);
+    }
+    fs::create_dir_all(path)?;
+    if fs::read_dir(path)?.next().is_some() {
+        return Ok(false);
+    }
+    match DirBuilder::new().mode(0o700).create(path.join("raw")) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        created => created.map(|()| true),
+    }
+}
+
+/// A file server's clock may be ahead.
+fn age(path: &Path) -> Option<Duration> {
+    Some(fs::metadata(path).ok()?.modified().ok()?.elapsed().unwrap_or_default())
 }
 
 fn newest() -> Option<PathBuf> {
     let made = |name: PathBuf| Some((fs::metadata(name.join(MANIFEST)).ok()?.modified().ok()?, name));
     let names = fs::read_dir(".").ok()?.flatten().map(|entry| PathBuf::from(entry.file_name()));
     names.filter_map(made).max().map(|(_, name)| name)
-}
-
-fn fill(name: &str, analysis: Analysis) -> String {
-    let abbreviation = match analysis {
-        Analysis::Hotspots => "hs",
-        Analysis::AdvancedHotspots => "ah",
-        Analysis::Threading => "tr",
-        Analysis::HpcPerformance => "hpc",
-    };
-    name.replace("{at}", abbreviation)
-}
-
-/// A folder name with a run of two or more `@` in it. One alone is more likely `user@host`.
-struct Counter<'a> {
-    prefix: &'a str,
-    digits: usize,
-    suffix: &'a str,
-}
-
-impl<'a> Counter<'a> {
-    fn parse(name: &'a str) -> Option<Self> {
-        let (prefix, rest) = name.split_at(name.find("@@")?);
-        let suffix = rest.trim_start_matches('@');
-        Some(Counter { prefix, digits: rest.len() - suffix.len(), suffix })
-    }
-
-    fn latest(pattern: &Path) -> Option<PathBuf> {
-        let counter = Counter::parse(pattern.file_name()?.to_str()?)?;
-        counter.taken(pattern).max().map(|(_, name)| pattern.with_file_name(name))
-    }
-
-    /// The numbers in use beside `pattern`, whatever their analysis.
-    fn taken(&self, pattern: &Path) -> impl Iterator<Item = (u64, String)> {
-        let entries = fs::read_dir(pattern.with_file_name(".")).into_iter().flatten().flatten();
-        entries.filter_map(|entry| {
-            let name = entry.file_name().into_string().ok()?;
-            let all = [Analysis::Hotspots, Analysis::AdvancedHotspots, Analysis::Threading, Analysis::HpcPerformance];
-            let number = all.into_iter().find_map(|analysis| {
-                let digits =
-                    name.strip_prefix(&fill(self.prefix, analysis))?.strip_suffix(&fill(self.suffix, analysis))?;
-                digits.parse::<u32>().ok().filter(|_| digits.len() >= self.digits)
-            })?;
-            Some((number.into(), name))
-        })
-    }
-
-    fn claim_next(&self, pattern: &Path, analysis: Analysis, manifest: &Manifest) -> Result<PathBuf> {
-        let Counter { prefix, digits, suffix } = self;
-        let mut number = self.taken(pattern).max().map_or(0, |(last, _)| last + 1);
-        loop {
-            let path = pattern.with_file_name(fill(&format!("{prefix}{number:0digits$}{suffix}"), analysis));
-            if claim(&path, manifest)? {
-                return Ok(path);
-            }
-            number += 1;
-        }
-    }
 }
