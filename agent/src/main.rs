@@ -1,5 +1,6 @@
 //! The static program that prof runs on the target. It talks to the host over one pipe.
 
+mod analysis;
 mod clock;
 mod deep;
 mod doctor;
@@ -22,6 +23,7 @@ mod subject;
 mod sys;
 mod target;
 mod thinning;
+mod waits;
 mod workload;
 
 use std::env;

@@ -60,7 +60,7 @@ pub trait Sampler {
     /// Records all that has been sampled up to now.
     fn catch_up(&mut self, stream: &mut Stream);
 
-    /// Fills in `cpu_time_ns`, `lost_samples`, `throttles` and `event_counts`.
+    /// Fills in `cpu_time_ns`, `lost_samples`, `throttles`, `event_counts` and `readings`.
     fn count(&mut self, totals: &mut Totals);
 
     /// Records the rest and lets go of every process. Only `count` and `child_changed` are called afterwards.
@@ -68,8 +68,13 @@ pub trait Sampler {
 }
 
 pub fn start(request: &Request) -> Result<Box<dyn Sampler>> {
+    Ok(crate::analysis::extend(choose(request)?, request))
+}
+
+fn choose(request: &Request) -> Result<Box<dyn Sampler>> {
     use prof_protocol::Sampler::{Perf, Ptrace};
     let refusal = match request.sampling.sampler {
+        Some(Ptrace) if !request.sampling.events.is_empty() => bail!("--event needs perf events; leave out --sampler ptrace"),
         Some(Ptrace) => return Ok(Box::new(PtraceSampler::start(request, None)?)),
         chosen => match PerfSampler::start(request) {
             Ok(sampler) => return Ok(Box::new(sampler)),

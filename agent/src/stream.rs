@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::clock::{self, SECOND_NS};
 use crate::observer::Code;
 use crate::thinning::Thinning;
+use crate::waits::Stack;
 use crate::{files, kernel};
 
 /// An exited thread is remembered this long, for samples of it that are still on their way.
@@ -23,6 +24,8 @@ pub struct Stream {
     pub only_pid: Option<u32>,
     /// The weight of the samples that `only_pid` turned away.
     pub foreign_weight: u64,
+    /// Where it is wanted: by thread, the stack of its latest sample of CPU time.
+    pub latest_stacks: Option<FxHashMap<u32, Stack>>,
     link: AgentLink,
     files: files::Service,
     start_ns: u64,
@@ -37,6 +40,7 @@ impl Stream {
             thinning: Thinning::new(data_limit),
             only_pid: None,
             foreign_weight: 0,
+            latest_stacks: None,
             link,
             files,
             start_ns,
@@ -64,6 +68,9 @@ impl Stream {
         if self.only_pid.is_some_and(|pid| pid != taken.pid) {
             self.foreign_weight += if taken.event == 0 { taken.weight } else { 0 };
             return;
+        }
+        if let Some(stacks) = self.latest_stacks.as_mut().filter(|_| taken.event == 0) {
+            stacks.entry(taken.tid).or_default().set(frames, ending);
         }
         let Some(factor) = self.thinning.admit(taken.event) else {
             return;

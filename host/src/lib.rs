@@ -10,6 +10,7 @@ pub mod export;
 pub mod fetch;
 pub mod finalize;
 pub mod findings;
+pub mod hpc;
 pub mod import;
 pub mod job;
 pub mod locate;

@@ -7,17 +7,24 @@ use rustix::io::{Errno, FdFlags, Result};
 
 pub const TYPE_HARDWARE: u32 = 0;
 pub const TYPE_SOFTWARE: u32 = 1;
+pub const TYPE_TRACEPOINT: u32 = 2;
+pub const TYPE_CACHE: u32 = 3;
+pub const TYPE_RAW: u32 = 4;
 pub const HARDWARE_CYCLES: u64 = 0;
 pub const SOFTWARE_CPU_CLOCK: u64 = 0;
 pub const SOFTWARE_TASK_CLOCK: u64 = 1;
+pub const SOFTWARE_SWITCHES: u64 = 3;
 pub const SOFTWARE_MAJOR_FAULTS: u64 = 6;
 pub const SOFTWARE_DUMMY: u64 = 9;
 
+/// The times for which an event was enabled, and for which it ran.
+pub const FORMAT_TIMES: u64 = 1 << 0 | 1 << 1;
 pub const FORMAT_LOST: u64 = 1 << 4;
 
 pub mod flag {
     pub const DISABLED: u64 = 1 << 0;
     pub const INHERIT: u64 = 1 << 1;
+    pub const EXCLUDE_USER: u64 = 1 << 4;
     pub const EXCLUDE_KERNEL: u64 = 1 << 5;
     pub const EXCLUDE_HYPERVISOR: u64 = 1 << 6;
     pub const EXCLUDE_IDLE: u64 = 1 << 7;
@@ -32,6 +39,7 @@ pub mod flag {
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
     pub const USE_CLOCKID: u64 = 1 << 25;
+    pub const CONTEXT_SWITCH: u64 = 1 << 26;
     pub const BUILD_ID: u64 = 1 << 34;
     pub const INHERIT_THREAD: u64 = 1 << 35;
 }
@@ -41,6 +49,7 @@ pub mod field {
     pub const TID: u64 = 1 << 1;
     pub const TIME: u64 = 1 << 2;
     pub const CALLCHAIN: u64 = 1 << 5;
+    pub const ID: u64 = 1 << 6;
     pub const USER_REGISTERS: u64 = 1 << 12;
     pub const USER_STACK: u64 = 1 << 13;
 }
@@ -96,9 +105,20 @@ impl Event {
         self.control(0x2405, owner.0.as_raw_fd())
     }
 
-    /// The count, and the lost samples if [`FORMAT_LOST`] was asked for. Both include heirs.
-    pub fn read(&self) -> [u64; 2] {
-        let mut values = [[0; 8]; 2];
+    /// What [`field::ID`] holds in the samples of this event and its heirs.
+    pub fn id(&self) -> Result<u64> {
+        const REQUEST: u32 = 0x8000_2407 | (size_of::<usize>() as u32) << 16;
+        let mut id = 0u64;
+        // SAFETY: the kernel writes eight bytes to `id`, which outlives the call.
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), REQUEST as _, &raw mut id) } {
+            -1 => Err(last_error()),
+            _ => Ok(id),
+        }
+    }
+
+    /// The count, then what `read_format` asked for: [`FORMAT_TIMES`], [`FORMAT_LOST`]. All include heirs.
+    pub fn read(&self) -> [u64; 4] {
+        let mut values = [[0; 8]; 4];
         let _ = rustix::io::read(self, values.as_flattened_mut());
         values.map(u64::from_ne_bytes)
     }

@@ -1,9 +1,8 @@
 //! Finds out whether the CPU's cycle counter can drive the sampling.
 
-use std::path::Path;
-
 use super::abi::{self, Attr, Event, field, flag};
 use super::plan::Trigger;
+use super::pmu::Pmus;
 use super::ring::Ring;
 use crate::clock::{MILLISECOND_NS, own_cpu_ns};
 
@@ -13,8 +12,8 @@ const TRIAL_PERIOD: u64 = 500_000;
 /// A trigger that fires about every `interval_ns` of CPU time. Virtual machines and some boards
 /// have a counter that opens, and then does not count or does not interrupt, so it is tried out.
 pub fn trigger(interval_ns: u64) -> Option<Trigger> {
-    // There the generic event counts on one kind of core only.
-    if Path::new("/sys/bus/event_source/devices/cpu_atom").exists() {
+    // A cycle is not the same time on each kind of core.
+    if Pmus::of_machine().cores().count() > 1 {
         return None;
     }
     let (kind, config) = (abi::TYPE_HARDWARE, abi::HARDWARE_CYCLES);
@@ -32,7 +31,7 @@ pub fn trigger(interval_ns: u64) -> Option<Trigger> {
     while own_cpu_ns() - start_ns < TRIAL_NS {
         (0..20_000).for_each(|step| _ = std::hint::black_box(step));
     }
-    let ([cycles, _], spent_ns) = (event.read(), own_cpu_ns() - start_ns);
+    let ([cycles, ..], spent_ns) = (event.read(), own_cpu_ns() - start_ns);
     let mut interrupts = 0;
     ring.mark();
     ring.drain(|_| interrupts += 1);

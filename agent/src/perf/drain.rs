@@ -11,7 +11,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::events::{Events, Rings};
 use super::plan::{Feature, Plan};
-use super::record::{Report, Samples};
+use super::record::{Layout, Report, Samples};
 use crate::clock::{self, MILLISECOND_NS};
 use crate::inbox::Waker;
 use crate::observer::{Change, Observer};
@@ -46,7 +46,7 @@ struct Drain {
     batch: Batch,
     max_waiting_bytes: usize,
     min_report_room: usize,
-    register_mask: u64,
+    layout: Layout,
     timed_reports: bool,
     /// What to add to the kernel's times. Without a common clock, the first record sets it.
     clock_offset_ns: Option<u64>,
@@ -78,7 +78,7 @@ impl Drainer {
             min_report_room: LONGEST_REPORT_BYTES.min(plan.report_ring_bytes() / 4),
             rings,
             batch: Batch::default(),
-            register_mask: plan.register_mask(),
+            layout: Layout { register_mask: plan.register_mask(), events: events.ids.clone() },
             timed_reports: plan.has(Feature::TimedReports),
             clock_offset_ns: plan.has(Feature::MonotonicClock).then_some(0),
             newest_ns: 0,
@@ -101,7 +101,13 @@ impl Drainer {
 
     /// Reads the rings now, however little they hold.
     pub fn drain_now(&self) {
-        lock(&self.drain).read_samples();
+        let mut drain = lock(&self.drain);
+        let before_ns = clock::now_ns();
+        drain.read_samples();
+        if drain.clock_offset_ns == Some(0) {
+            drain.newest_ns = drain.newest_ns.max(before_ns);
+            drain.batch.horizon_ns = drain.batch.horizon_ns.max(before_ns);
+        }
     }
 
     /// Exchanges a used batch, whose buffers serve again, for the current one.
@@ -150,7 +156,7 @@ impl Drain {
         for (cpu, ring) in &mut self.rings.sampling {
             ring.drain(|record| {
                 let count = samples.list.len();
-                samples.read(record, *cpu, self.register_mask);
+                samples.read(record, *cpu, &self.layout);
                 if samples.bytes() > self.max_waiting_bytes {
                     *dropped += samples.truncate(count);
                 }

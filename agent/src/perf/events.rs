@@ -1,12 +1,14 @@
 //! Opens the events of a plan, and weakens the plan until the kernel takes it.
 
 use anyhow::{Result, bail};
+use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use super::abi::{Attr, Event};
+use super::abi::{Attr, Event, field};
 use super::plan::{Feature, Plan};
 use super::ring::Ring;
+use super::source::Source;
 use crate::procfs;
 use crate::sampler::Whom;
 
@@ -20,6 +22,18 @@ pub struct Events {
     pub sampling: Vec<Event>,
     pub reporting: Vec<Event>,
     pub clocks: Vec<Event>,
+    /// For each of [`Plan::further_sources`].
+    pub further: Vec<Vec<Event>>,
+    pub switches: Vec<Event>,
+    /// As in [`Layout::events`](super::record::Layout::events).
+    pub ids: FxHashMap<u64, u32>,
+}
+
+impl Events {
+    pub fn set_enabled(&self, enabled: bool) {
+        let further = self.further.iter().flatten().chain(&self.switches);
+        further.chain(&self.sampling).chain(&self.clocks).for_each(|event| event.set_enabled(enabled));
+    }
 }
 
 #[derive(Default)]
@@ -32,6 +46,8 @@ pub struct Rings {
 enum Refusal {
     Open(Errno),
     Map(Errno),
+    /// No weaker plan helps an event that the user named.
+    Source(String),
 }
 
 /// Gives up no feature older than `needed`.
@@ -39,7 +55,8 @@ pub fn open(plan: &mut Plan, whom: &Whom, needed: Feature) -> Result<(Events, Ri
     let mut attempts = 0;
     loop {
         let threads = threads_of(whom);
-        let descriptors = threads.len() as u64 * (2 * plan.cpus.len() as u64 + 1) + SPARE_DESCRIPTORS;
+        let events_a_cpu = 2 + plan.further_sources().len() + usize::from(plan.watches_switches());
+        let descriptors = threads.len() as u64 * ((events_a_cpu * plan.cpus.len()) as u64 + 1) + SPARE_DESCRIPTORS;
         plan.keep_report_descriptors = threads.len() > 1 || descriptors <= descriptor_limit();
         let refusal = match open_all(plan, &threads) {
             Ok(opened) => {
@@ -58,7 +75,7 @@ pub fn open(plan: &mut Plan, whom: &Whom, needed: Feature) -> Result<(Events, Ri
                 plan.newest > needed && plan.drop_newest_feature()
             }
             Refusal::Map(Errno::PERM | Errno::NOMEM) => plan.shrink_rings(),
-            Refusal::Open(_) | Refusal::Map(_) => false,
+            Refusal::Open(_) | Refusal::Map(_) | Refusal::Source(_) => false,
         };
         if !weakened {
             bail!(explain(&refusal, plan, whom, descriptors));
@@ -70,7 +87,7 @@ fn descriptor_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
-fn threads_of(whom: &Whom) -> Vec<Option<u32>> {
+pub fn threads_of(whom: &Whom) -> Vec<Option<u32>> {
     match whom {
         Whom::Suspended(pid) => vec![Some(*pid)],
         Whom::Running(pids) => pids.iter().flat_map(|&pid| procfs::tids(pid)).map(Some).collect(),
@@ -81,14 +98,35 @@ fn threads_of(whom: &Whom) -> Vec<Option<u32>> {
 fn open_all(plan: &Plan, threads: &[Option<u32>]) -> Result<(Events, Rings), Refusal> {
     let (mut events, mut rings) = (Events::default(), Rings::default());
     let (sampling, reporting) = (plan.sampling_attr(), plan.report_attr());
+    let sources = plan.further_sources();
+    events.further.resize_with(sources.len(), Vec::new);
     for &cpu in &plan.cpus {
         rings.reporting.extend(open_on_cpu(&reporting, threads, cpu, plan.report_ring_bytes(), &mut events.reporting)?);
         if !plan.keep_report_descriptors {
             // The mapping keeps the event alive.
             events.reporting.clear();
         }
+        let first = events.sampling.len();
         let ring = open_on_cpu(&sampling, threads, cpu, plan.ring_bytes(), &mut events.sampling)?;
         rings.sampling.extend(ring.map(|ring| (cpu, ring)));
+        let Some(owner) = events.sampling.get(first) else { continue };
+        if plan.watches_switches() {
+            events.switches.extend(join_ring(owner, &plan.switch_attr(), threads, cpu)?);
+        }
+        for (source, opened) in sources.iter().zip(&mut events.further) {
+            opened.extend(open_source(plan, source, owner, threads, cpu)?);
+        }
+    }
+    if let Some(index) = events.further.iter().position(Vec::is_empty).filter(|_| !rings.sampling.is_empty()) {
+        return Err(Refusal::Source(sources[index].explain(Errno::NODEV, plan.with_kernel)));
+    }
+    if sampling.sample_type & field::ID != 0 {
+        for (number, opened) in (0..).zip([&events.sampling].into_iter().chain(&events.further)) {
+            for event in opened {
+                let too_old = |_| Refusal::Source("--event needs Linux 3.12 or later on the target".to_owned());
+                events.ids.insert(event.id().map_err(too_old)?, number);
+            }
+        }
     }
     for &tid in threads.iter().flatten() {
         events.clocks.extend(open_one(&plan.clock_attr(), Some(tid), None)?);
@@ -116,6 +154,37 @@ fn open_on_cpu(
     Ok(ring)
 }
 
+/// Opens the first of the source's selectors that the kernel takes on `cpu`.
+fn open_source(
+    plan: &Plan,
+    source: &Source,
+    owner: &Event,
+    threads: &[Option<u32>],
+    cpu: u32,
+) -> Result<Vec<Event>, Refusal> {
+    if source.needs_kernel() && !plan.with_kernel {
+        return Err(Refusal::Source(source.explain(Errno::ACCESS, false)));
+    }
+    let mut outcome = Ok(Vec::new());
+    for selector in source.selectors.iter().filter(|selector| selector.serves(cpu)) {
+        outcome = join_ring(owner, &plan.source_attr(source, selector), threads, cpu);
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome.map_err(|refusal| match refusal {
+        Refusal::Open(error) if error != Errno::MFILE => Refusal::Source(source.explain(error, plan.with_kernel)),
+        other => other,
+    })
+}
+
+/// Opens an event for each thread, all writing to the ring of `owner`.
+fn join_ring(owner: &Event, attr: &Attr, threads: &[Option<u32>], cpu: u32) -> Result<Vec<Event>, Refusal> {
+    let opened = threads.iter().filter_map(|&tid| open_one(attr, tid, Some(cpu)).transpose());
+    let join = |event: Event| event.share_ring_of(owner).map(|()| event).map_err(Refusal::Map);
+    opened.map(|event| event.and_then(join)).collect()
+}
+
 /// `None` where the thread has exited or the CPU is offline.
 fn open_one(attr: &Attr, tid: Option<u32>, cpu: Option<u32>) -> Result<Option<Event>, Refusal> {
     match Event::open(attr, tid, cpu) {
@@ -130,6 +199,7 @@ fn explain(refusal: &Refusal, plan: &Plan, whom: &Whom, descriptors: u64) -> Str
     let permissive = if matches!(whom, Whom::Everyone) { 0 } else { 2 };
     let is_root = rustix::process::geteuid().is_root();
     match *refusal {
+        Refusal::Source(ref reason) => reason.clone(),
         Refusal::Open(Errno::ACCESS | Errno::PERM) if paranoid > permissive && !is_root => format!(
             "perf events are denied, because kernel.perf_event_paranoid is {paranoid}; \
              to allow them, run on the target as root: sysctl kernel.perf_event_paranoid={}",

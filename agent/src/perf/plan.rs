@@ -1,10 +1,11 @@
 //! What to ask of the kernel, and what to give up when it refuses.
 
-use prof_protocol::{Arch, Finding};
+use prof_protocol::{Analysis, Arch, Finding};
 use prof_unwind::Registers;
 use rustix::process::{Resource, getrlimit};
 
 use super::abi::{self, Attr, field, flag};
+use super::source::{Selector, Source};
 use crate::clock::{MILLISECOND_NS, SECOND_NS};
 use crate::sampler::{Request, Whom};
 use crate::{procfs, target};
@@ -16,6 +17,8 @@ const MIN_STACK_BYTES: u64 = 4096;
 const WANTED_RING_NS: u64 = 60 * MILLISECOND_NS;
 /// Where it cannot, stack copies shrink until it holds this much.
 const NEEDED_RING_NS: u64 = 16 * MILLISECOND_NS;
+/// Faults and switches come in bursts, of which a ring should hold this many.
+const BURST_SAMPLES: u64 = 512;
 const MAX_RING_BYTES: u64 = 16 << 20;
 const MAX_BYTES_IN_ALL_RINGS: u64 = 512 << 20;
 const MAX_REPORT_RING_BYTES: u64 = 256 << 10;
@@ -35,6 +38,8 @@ pub enum Feature {
     InodesAndExec,
     /// 4.1
     MonotonicClock,
+    /// 4.3
+    SwitchRecords,
     /// 5.12
     BuildIds,
     /// 5.13
@@ -50,7 +55,8 @@ impl Feature {
         Some(match self {
             LostCount => (ThreadsOnly, None),
             ThreadsOnly => (BuildIds, None),
-            BuildIds => (MonotonicClock, None),
+            BuildIds => (SwitchRecords, None),
+            SwitchRecords => (MonotonicClock, None),
             MonotonicClock => (InodesAndExec, Some("a common clock (times may be off by a few milliseconds)")),
             InodesAndExec => (DummyEvent, Some("inode numbers of mappings (a replaced file is told by its date)")),
             DummyEvent => (StackCopies, None),
@@ -75,6 +81,9 @@ pub struct Plan {
     pub with_kernel: bool,
     pub trigger: Trigger,
     pub interval_ns: u64,
+    /// What the user asked to sample on besides the trigger.
+    pub sources: Vec<Source>,
+    is_threading: bool,
     pub cpus: Vec<u32>,
     /// Where descriptors are short, the report rings are looked at by the clock instead.
     pub keep_report_descriptors: bool,
@@ -90,7 +99,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(request: &Request) -> Plan {
+    pub fn new(request: &Request, sources: Vec<Source>) -> Plan {
         let mut findings = Vec::new();
         let interval_ns = permitted_interval(request.sampling.interval_ns.unwrap_or(MILLISECOND_NS), &mut findings);
         let cpus = match request.whom {
@@ -100,7 +109,11 @@ impl Plan {
             Whom::Running(_) | Whom::Everyone => target::online_cpus(),
         };
         let cpu_count = cpus.len().max(1) as u64;
-        let wanted_ring = (MAX_STACK_BYTES * WANTED_RING_NS.div_ceil(interval_ns).max(8)).next_power_of_two();
+        let is_threading = request.sampling.analysis == Analysis::Threading;
+        let wanted_ring = match is_threading || !sources.is_empty() {
+            true => MAX_RING_BYTES,
+            false => (MAX_STACK_BYTES * WANTED_RING_NS.div_ceil(interval_ns).max(8)).next_power_of_two(),
+        };
         let share = MAX_BYTES_IN_ALL_RINGS / cpu_count / u64::from(request.sharers);
         let wanted = (wanted_ring.min(MAX_RING_BYTES) * 5 / 4).min(share);
         let allowed = (lockable_bytes(request.sharers) / cpu_count).min(wanted);
@@ -110,6 +123,8 @@ impl Plan {
             with_kernel: true,
             trigger: Trigger { kind: abi::TYPE_SOFTWARE, config: abi::SOFTWARE_CPU_CLOCK, period: interval_ns },
             interval_ns,
+            sources,
+            is_threading,
             cpus,
             keep_report_descriptors: true,
             locked_bytes_a_cpu: if is_root { wanted } else { allowed },
@@ -176,17 +191,70 @@ impl Plan {
         (self.ring_bytes() as u64 / samples_to_hold).clamp(MIN_STACK_BYTES, MAX_STACK_BYTES) & !7
     }
 
+    /// Whether the kernel is to report each time that a thread comes onto a CPU or leaves it.
+    pub fn watches_switches(&self) -> bool {
+        self.has(Feature::SwitchRecords) && (self.is_threading || self.sources.iter().any(Source::is_switches))
+    }
+
+    /// Whether each wait can be timed, with its stack and its cause. Linux 4.17 began to give the cause.
+    pub fn times_waits(&self) -> bool {
+        let gives_cause = || {
+            let names = rustix::system::uname();
+            let release = names.release().to_string_lossy();
+            release.split(['.', '-']).map_while(|part| part.parse::<u32>().ok()).ge([4, 17])
+        };
+        self.is_threading && self.with_kernel && self.has(Feature::SwitchRecords) && gives_cause()
+    }
+
+    /// The event whose samples give waits their stacks. It is the user's own, where there is one, because
+    /// some kernels give the samples of two equal software events one id.
+    pub fn wait_stack_event(&self) -> Option<u32> {
+        let own = self.sources.iter().position(Source::is_switches);
+        self.times_waits().then(|| 1 + own.unwrap_or(self.sources.len()) as u32)
+    }
+
+    /// The events after the trigger, in the order of their numbers.
+    pub fn further_sources(&self) -> Vec<Source> {
+        let mut sources = self.sources.clone();
+        if let Some(event) = self.wait_stack_event() {
+            sources.resize(sources.len().max(event as usize), Source::switches());
+        }
+        sources
+    }
+
     pub fn sampling_attr(&self) -> Attr {
         let Trigger { kind, config, period } = self.trigger;
-        let mut attr = Attr { period, ..self.attr(kind, config, self.paused) };
+        self.sampling_attr_for(kind, config, period)
+    }
+
+    pub fn source_attr(&self, source: &Source, selector: &Selector) -> Attr {
+        let [config, config1, config2] = selector.config;
+        let attr = self.sampling_attr_for(selector.kind, config, source.period);
+        let for_bursts = (self.ring_bytes() as u64 / BURST_SAMPLES).max(2 * MIN_STACK_BYTES) as u32;
+        let user_stack_bytes = attr.user_stack_bytes.min(for_bursts);
+        Attr { config1, config2, user_stack_bytes, flags: attr.flags | source.exclusions, ..attr }
+    }
+
+    pub fn switch_attr(&self) -> Attr {
+        let attr = self.attr(abi::TYPE_SOFTWARE, abi::SOFTWARE_DUMMY, self.paused);
+        let flags = attr.flags | flag::CONTEXT_SWITCH | flag::SAMPLE_ID_ALL;
+        Attr { sample_type: field::TID | field::TIME, flags, ..attr }
+    }
+
+    fn sampling_attr_for(&self, kind: u32, config: u64, period: u64) -> Attr {
+        let mut attr = Attr { period, read_format: abi::FORMAT_TIMES, ..self.attr(kind, config, self.paused) };
         attr.sample_type = field::IP | field::TID | field::TIME | field::CALLCHAIN;
+        let has_company = self.is_threading || !self.sources.is_empty();
+        if !self.sources.is_empty() || self.times_waits() {
+            attr.sample_type |= field::ID;
+        }
         attr.flags |= flag::WATERMARK;
         if self.inheritance == 0 && kind == abi::TYPE_SOFTWARE {
             attr.flags |= flag::EXCLUDE_IDLE;
         }
         // Waking rarely is cheap, but must leave time to drain the ring.
         let holds_ns = self.ring_bytes() as u64 / self.stack_bytes() * self.interval_ns;
-        attr.wakeup_watermark = self.ring_bytes() as u32 / if holds_ns >= WANTED_RING_NS { 3 } else { 4 };
+        attr.wakeup_watermark = self.ring_bytes() as u32 / if holds_ns >= WANTED_RING_NS && !has_company { 3 } else { 4 };
         if self.has(Feature::StackCopies) {
             attr.sample_type |= field::USER_REGISTERS | field::USER_STACK;
             // Newer kernels refuse an ordinary user who leaves kernel call chains on.
@@ -195,7 +263,7 @@ impl Plan {
             (attr.user_registers, attr.user_stack_bytes) = (self.register_mask(), self.stack_bytes() as u32);
         }
         if self.has(Feature::LostCount) {
-            attr.read_format = abi::FORMAT_LOST;
+            attr.read_format |= abi::FORMAT_LOST;
         }
         attr
     }

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use prof_protocol::{Arch, OsBytes};
 use prof_unwind::Registers;
+use rustc_hash::FxHashMap;
 
 use crate::observer::Change;
 use crate::procfs::{FileId, Region};
+use crate::waits::Cause;
 
 const MMAP: u32 = 1;
 const LOST: u32 = 2;
@@ -16,11 +18,15 @@ const THROTTLE: u32 = 5;
 const FORK: u32 = 7;
 const SAMPLE: u32 = 9;
 const MMAP2: u32 = 10;
+const SWITCH: u32 = 14;
+const SWITCH_CPU_WIDE: u32 = 15;
 
 const MISC_MODE: u16 = 7;
 const MISC_USER: u16 = 2;
 const MISC_COMM_EXEC: u16 = 1 << 13;
 const MISC_BUILD_ID: u16 = 1 << 14;
+const MISC_SWITCH_OUT: u16 = 1 << 13;
+const MISC_PREEMPTED: u16 = 1 << 14;
 
 const REGISTERS_32_BIT: u64 = 1;
 /// Entries of a call chain from here up are markers, not addresses.
@@ -65,12 +71,32 @@ impl<'a> Bytes<'a> {
     }
 }
 
+/// Which fields samples have.
+#[derive(Default)]
+pub struct Layout {
+    /// 0 where stacks are not copied.
+    pub register_mask: u64,
+    /// The event of each of the kernel's ids. Empty where there is one event, and samples have no id.
+    pub events: FxHashMap<u64, u32>,
+}
+
+/// A thread comes onto a CPU, or leaves it.
+#[derive(Clone, Copy)]
+pub struct Switch {
+    pub time_ns: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub cpu: u32,
+    pub leaves: Option<Cause>,
+}
+
 /// A sample whose parts of variable length lie in a [`Samples`].
 pub struct Sample {
     pub time_ns: u64,
     pub pid: u32,
     pub tid: u32,
     pub cpu: u32,
+    pub event: u32,
     /// The kernel's frames, innermost first.
     pub kernel: Range<usize>,
     /// User frames that the kernel found by frame pointers, where it cannot copy stacks.
@@ -82,6 +108,7 @@ pub struct Sample {
 #[derive(Default)]
 pub struct Samples {
     pub list: Vec<Sample>,
+    pub switches: Vec<Switch>,
     pub addresses: Vec<u64>,
     pub stack_bytes: Vec<u8>,
     pub lost: u64,
@@ -91,6 +118,7 @@ pub struct Samples {
 impl Samples {
     pub fn clear(&mut self) {
         self.list.clear();
+        self.switches.clear();
         self.addresses.clear();
         self.stack_bytes.clear();
         (self.lost, self.throttles) = (0, 0);
@@ -109,10 +137,19 @@ impl Samples {
         self.list.drain(count..).count() as u64
     }
 
-    /// Takes in a record of a sampling ring. `register_mask` is 0 where stacks are not copied.
-    pub fn read(&mut self, mut record: Bytes, cpu: u32, register_mask: u64) -> Option<()> {
+    /// Takes in a record of a sampling ring.
+    pub fn read(&mut self, mut record: Bytes, cpu: u32, layout: &Layout) -> Option<()> {
         match record.header()? {
-            (SAMPLE, misc) => self.read_sample(record, misc & MISC_MODE == MISC_USER, cpu, register_mask)?,
+            (SAMPLE, misc) => self.read_sample(record, misc & MISC_MODE == MISC_USER, cpu, layout)?,
+            (kind @ (SWITCH | SWITCH_CPU_WIDE), misc) => {
+                if kind == SWITCH_CPU_WIDE {
+                    let _other_thread = record.pair()?;
+                }
+                let ((pid, tid), time_ns) = (record.pair()?, record.word()?);
+                let cause = if misc & MISC_PREEMPTED == 0 { Cause::Blocked } else { Cause::Preempted };
+                let leaves = (misc & MISC_SWITCH_OUT != 0).then_some(cause);
+                self.switches.push(Switch { time_ns, pid, tid, cpu, leaves });
+            }
             (LOST, _) => self.lost = self.lost.saturating_add(record.word().and(record.word())?),
             (THROTTLE, _) => self.throttles += 1,
             _ => {}
@@ -120,9 +157,10 @@ impl Samples {
         Some(())
     }
 
-    fn read_sample(&mut self, mut record: Bytes, in_user: bool, cpu: u32, register_mask: u64) -> Option<()> {
+    fn read_sample(&mut self, mut record: Bytes, in_user: bool, cpu: u32, layout: &Layout) -> Option<()> {
         let (ip, (pid, tid), time_ns) = (record.word()?, record.pair()?, record.word()?);
-        let first = self.addresses.len();
+        let event = if layout.events.is_empty() { 0 } else { *layout.events.get(&record.word()?)? };
+        let (first, register_mask) = (self.addresses.len(), layout.register_mask);
         let mut first_user = None;
         for _ in 0..record.word()? {
             match record.word()? {
@@ -141,7 +179,7 @@ impl Samples {
         let stack_start = self.stack_bytes.len();
         let registers = if register_mask == 0 { None } else { self.read_user_state(record, register_mask)? };
         let stack = stack_start..self.stack_bytes.len();
-        self.list.push(Sample { time_ns, pid, tid, cpu, kernel, user, registers, stack });
+        self.list.push(Sample { time_ns, pid, tid, cpu, event, kernel, user, registers, stack });
         Some(())
     }
 
@@ -251,7 +289,7 @@ mod tests {
             let bytes = record(SAMPLE, 1, &words.concat());
             let (first, second) = bytes.split_at(8 * wrap.index(bytes.len() / 8));
             let mut samples = Samples::default();
-            samples.read(Bytes(first, second).next_record().unwrap(), 0, mask).unwrap();
+            samples.read(Bytes(first, second).next_record().unwrap(), 0, &Layout { register_mask: mask, ..Layout::default() }).unwrap();
             let sample = &samples.list[0];
             prop_assert_eq!((sample.pid, sample.tid, sample.time_ns), (7, 8, 99));
             prop_assert_eq!(sample.registers.as_ref().unwrap().pc(), 0x1000);
@@ -261,7 +299,7 @@ mod tests {
 
         #[test]
         fn noise_gives_no_range_out_of_bounds(
-            kind in 0u32..11,
+            kind in 0u32..16,
             misc: u16,
             words in vec(prop_oneof![0u64..4, any::<u64>(), Just(CONTEXT_USER)], 0..12),
             mask in 0u64..4,
@@ -269,7 +307,7 @@ mod tests {
             let bytes = record(kind, misc, &words);
             Report::read(Bytes(&bytes, &[]), mask % 2 == 0);
             let mut samples = Samples::default();
-            samples.read(Bytes(&bytes, &[]), 0, mask);
+            samples.read(Bytes(&bytes, &[]), 0, &Layout { register_mask: mask, ..Layout::default() });
             for sample in samples.list {
                 prop_assert!(samples.addresses.get(sample.kernel).is_some());
                 prop_assert!(samples.addresses.get(sample.user).is_some());

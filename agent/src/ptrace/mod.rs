@@ -22,7 +22,7 @@ use prof_record::Taken;
 use rustc_hash::FxHashSet;
 
 use family::Family;
-use memory::RemoteMemory;
+pub use memory::RemoteMemory;
 pub use pace::Pace;
 use process::News;
 pub use stopper::{Stopped, Stopper};

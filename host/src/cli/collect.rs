@@ -43,6 +43,9 @@ pub struct Args {
     /// perf events, or ptrace, which needs no permission
     #[arg(long, default_value = "auto", ignore_case = true, help_heading = "Sampling")]
     sampler: SamplerArg,
+    /// Also sample on these events, such as cycles,cache-misses, page-faults:period=1, r01c2 or cpu/event=0xc2/
+    #[arg(short, long, value_name = "NAME,...", help_heading = "Sampling")]
+    event: Vec<String>,
 
     /// Set a variable for the workload
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable))]
@@ -145,7 +148,7 @@ fn job(args: Args) -> Result<Job> {
             analysis,
             sampler,
             interval_ns: args.sampling_interval,
-            events: Vec::new(),
+            events: args.event,
             raw_stacks: false,
         },
         whole_system: args.analyze_system,

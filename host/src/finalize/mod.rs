@@ -21,6 +21,7 @@ use prof_protocol::Module;
 use prof_protocol::raw::{LocationId, TICK_NS};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::hpc::vectors::Survey;
 use crate::locate::SearchDirs;
 use crate::numbering::Numbering;
 use crate::profile::{Meta, Profile, Run, Unreadable, Writer};
@@ -83,6 +84,7 @@ pub fn run(result: &ResultDir, options: &Options) -> Result<Profile> {
     let tree = tree.into_sorted();
     tree.weigh_modules(&tables.locations, &mut tables.modules);
     let truncations = tree.truncations(&sites, &tables.locations);
+    let arithmetic = Survey::new(&run, tree.weighed_leaves(), &tables.locations, &tables.modules, &symbolizer);
     let (events, scales) = events::merge(&run, &tracks);
     // Sample times are 32 bits wide, so a run of more than five days gets coarser ones.
     let tick_ns = run.elapsed_ns().unwrap_or(0).div_ceil(u32::MAX.into()).max(1).next_multiple_of(TICK_NS);
@@ -94,7 +96,7 @@ pub fn run(result: &ResultDir, options: &Options) -> Result<Profile> {
         writer.column(&scales.iter().map(|scale| scale.track).collect::<Vec<_>>())?;
         tree.write(&mut writer)?;
         spill.write(&mut writer, &tree, &scales, tick_ns)?;
-        writer.finish(&Meta { run, events, tick_ns, modules: tables.modules, truncations, source_dirs })
+        writer.finish(&Meta { run, events, tick_ns, modules: tables.modules, truncations, arithmetic, source_dirs })
     };
     write().with_context(cannot_write)?;
     drop(tree);

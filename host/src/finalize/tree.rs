@@ -124,6 +124,10 @@ impl Sorted {
         self.branch[1..].iter().map(|&end| self.site[end as usize - 1])
     }
 
+    pub fn weighed_leaves(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.leaves().zip(self.weights.iter().copied())
+    }
+
     /// Each stack's weight, the node before which it shares the previous stack's nodes, and its own sites.
     fn stacks(&self) -> impl Iterator<Item = (u64, u32, &[u32])> {
         let own = self.branch.windows(2).map(|ends| &self.site[ends[0] as usize..ends[1] as usize]);

@@ -14,7 +14,7 @@ use super::{Columns, Meta, Profile};
 
 const MAGIC: [u8; 8] = *b"prof\0pro";
 /// Raise it with any change to the columns or to [`Meta`].
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const ALIGNMENT: usize = 8;
 /// Below this size, starting threads costs more than checking.
 const LARGE_BYTES: usize = 8 << 20;

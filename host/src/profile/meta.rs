@@ -6,6 +6,7 @@ use prof_protocol::{End, Finding, Module, Start, Totals, Unit};
 use serde::{Deserialize, Serialize};
 
 use super::MAX_TOTAL;
+use crate::hpc::vectors::Survey;
 use crate::symbolize::ModuleStatus;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,6 +20,7 @@ pub struct Meta {
     pub modules: Vec<ModuleInfo>,
     /// The CPU samples whose stack did not reach its thread's entry, heaviest first.
     pub truncations: Vec<Truncation>,
+    pub arithmetic: Survey,
     /// Where the user has said that sources lie. They are only ever read.
     pub source_dirs: Vec<PathBuf>,
 }

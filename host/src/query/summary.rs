@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{Cost, Mark, Metric, Query, Selection, UNSAMPLED, seconds, share};
 use crate::findings;
+use crate::hpc::{self, Metrics};
 use crate::profile::{Meta, Profile, Run, Stream};
 use crate::report::symbols::ModuleRow;
 use crate::ui;
@@ -49,6 +50,8 @@ pub struct Summary {
     pub stop_explanation: &'static str,
     pub marks: Vec<Mark>,
     pub top_functions: Vec<HotFunction>,
+    #[serde(flatten)]
+    pub metrics: Metrics,
 }
 
 #[derive(Debug, Serialize)]
@@ -68,11 +71,16 @@ impl Summary {
         let meta = profile.meta();
         let truncated = meta.truncations.iter().fold(0, |sum, it| it.weight.saturating_add(sum));
         let waits = || Selection::new(profile, Query { metric: Metric::Wait, ..Query::default() });
+        let mut findings = findings::of_profile(profile);
+        let mut metrics = Metrics::new(profile, &mut findings);
+        let cpi = cycles_an_instruction(meta).map_or_else(|| hpc::counters::cpi(&meta.run), Ok);
+        metrics.unavailable.extend(cpi.clone().err().map(|reason| ("cpi", reason)));
         Summary {
-            findings: findings::of_profile(profile),
+            findings,
+            metrics,
             complete_stacks: (meta.run.weight() > 0).then(|| 1.0 - share(truncated, meta.run.weight())),
             wait_time_s: Metric::Wait.is_measured(profile).then(|| waits().sampled().seconds()),
-            cpi: cycles_an_instruction(meta),
+            cpi: cpi.ok(),
             top_functions: top_functions(selection, top),
             ..Summary::without_findings(&meta.run)
         }
@@ -125,6 +133,7 @@ impl Summary {
             stop_explanation,
             marks: Mark::all(run),
             top_functions: Vec::new(),
+            metrics: Metrics::default(),
         }
     }
 }

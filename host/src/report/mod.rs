@@ -1,5 +1,6 @@
 //! Reports for the terminal, spreadsheets and scripts. Each turns a query's answer into a [`Table`](table::Table).
 
+pub mod analysis;
 mod annotate;
 mod diff;
 mod hotspots;

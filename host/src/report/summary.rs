@@ -7,7 +7,7 @@ use prof_protocol::Exit;
 use serde_json::Value;
 
 use super::table::{Cell, Table};
-use super::{Format, Output, symbols};
+use super::{Format, Output, analysis, symbols};
 use crate::profile::Profile;
 use crate::query::{HotFunction, Summary, module_rows};
 use crate::ui;
@@ -60,6 +60,7 @@ fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io
     for (label, value) in result.into_iter().chain(setting(summary)).chain(figures(summary)) {
         output.paragraph(&format!("{label:16}"), &ui::printable_name(&value))?;
     }
+    analysis::write(&summary.metrics, output)?;
     if !summary.top_functions.is_empty() {
         writeln!(output.out, "\nTop functions")?;
         let mut table = Table::new(Format::Text);
@@ -126,7 +127,8 @@ fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
     lines.extend(summary.unsampled_s.filter(noticeable).map(|unsampled| ("  Unsampled:", time(unsampled))));
     lines.extend(summary.wait_time_s.map(|wait| ("Wait Time:", time(wait))));
     let cpi = summary.cpi.map(|cpi| format!("{cpi:.3}"));
-    lines.push(("CPI Rate:", or_unavailable(cpi, "no hardware counters for cycles and instructions were read")));
+    let no_cpi = summary.metrics.unavailable.get("cpi").map_or("the result is not finalized", |reason| reason);
+    lines.push(("CPI Rate:", or_unavailable(cpi, no_cpi)));
 
     let mut samples = summary.samples.to_string();
     if let Some(lost @ 1..) = summary.lost_samples {

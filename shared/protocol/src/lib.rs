@@ -10,11 +10,13 @@ mod message;
 mod module;
 mod note;
 pub mod raw;
+mod readings;
 
 pub use arch::Arch;
 pub use message::*;
 pub use module::*;
 pub use note::*;
+pub use readings::*;
 
 /// The agent's first output. Whatever precedes it was printed by the target's login scripts.
 pub const MAGIC: &[u8; 16] = b"\0prof-agent\x01\x02\x03\x04\n";
@@ -27,6 +29,7 @@ pub const PROTOCOL: u32 = fingerprint(&[
     include_bytes!("message.rs"),
     include_bytes!("module.rs"),
     include_bytes!("note.rs"),
+    include_bytes!("readings.rs"),
 ]);
 
 /// FNV-1a, because it can run at compile time.

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::OsBytes;
+use crate::{OsBytes, Readings};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Note {
@@ -149,6 +149,7 @@ pub struct Totals {
     pub threads: u64,
     /// Each event's full count, in the order of `Start::events`, where it is known.
     pub event_counts: Vec<Option<u64>>,
+    pub readings: Readings,
 }
 
 /// Something that the user should know, with its cause and remedy.

@@ -104,6 +104,11 @@ impl<S: Source> Recorder<S> {
         self.images.take_first_sampled()
     }
 
+    /// The pid and tid of each thread that is not known to have exited.
+    pub fn living_threads(&self) -> Vec<(u32, u32)> {
+        self.processes.living_threads()
+    }
+
     /// Threads seen so far, sampled or not.
     pub fn threads_seen(&self) -> u64 {
         self.processes.threads_seen()

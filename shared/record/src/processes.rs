@@ -127,6 +127,11 @@ impl<S> Processes<S> {
         self.by_pid.get(&pid).map(|process| &*process.space)
     }
 
+    pub fn living_threads(&self) -> Vec<(u32, u32)> {
+        let all = self.by_pid.iter().flat_map(|(&pid, it)| it.threads.iter().map(move |(&tid, task)| (pid, tid, task)));
+        all.filter(|(.., task)| task.exited_ns.is_none()).map(|(pid, tid, _)| (pid, tid)).collect()
+    }
+
     pub fn threads_seen(&self) -> u64 {
         self.threads_seen
     }

@@ -1,0 +1,64 @@
+//! Reads a blocked thread's stack from `/proc`. The thread is not stopped or woken, so no call of its fails.
+
+use std::fs;
+
+use prof_protocol::Arch;
+use prof_unwind::Registers;
+
+use super::{Account, Stack};
+use crate::clock;
+use crate::ptrace::RemoteMemory;
+use crate::stream::Stream;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Seen {
+    /// On a CPU, or waiting for one.
+    Runnable,
+    Blocked,
+    /// It moved while it was read, was held by prof, or is gone.
+    Unsure,
+}
+
+/// Leaves a blocked thread's stack in `stack`, which is empty where the stack may not be read.
+pub fn peek(account: &mut Account, stack: &mut Stack, stream: &mut Stream) -> Seen {
+    let Account { pid, tid, .. } = *account;
+    let read = |file| fs::read(format!("/proc/{pid}/task/{tid}/{file}")).unwrap_or_default();
+    let Some((state, cpu)) = state_and_cpu(&read("stat")) else { return Seen::Unsure };
+    account.cpu = cpu;
+    match state {
+        'R' => return Seen::Runnable,
+        't' | 'Z' | 'X' => return Seen::Unsure,
+        _ => {}
+    }
+    stack.frames.clear();
+    let position = || (read("schedstat"), read("syscall"));
+    let before = position();
+    if before.1.starts_with(b"running") {
+        return Seen::Runnable;
+    }
+    if let (Some(registers), Ok(mut memory)) = (registers(&before.1), RemoteMemory::open(tid)) {
+        stack.ending = stream.recorder.unwind(pid, clock::now_ns(), &registers, &mut memory, &mut stack.frames);
+    }
+    // The stack of a thread that ran meanwhile may never have existed.
+    if position() == before { Seen::Blocked } else { Seen::Unsure }
+}
+
+/// Fields 3 and 39 of proc_pid_stat(5).
+fn state_and_cpu(stat: &[u8]) -> Option<(char, u32)> {
+    let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_ascii_whitespace();
+    Some((fields.next()?.chars().next()?, fields.nth(35)?.parse().ok()?))
+}
+
+/// The file ends with the stack pointer and the program counter; see proc_pid_syscall(5).
+fn registers(syscall: &[u8]) -> Option<Registers> {
+    let mut words = str::from_utf8(syscall).ok()?.split_ascii_whitespace().rev();
+    let mut address = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok().filter(|&it| it != 0);
+    let (pc, sp) = (address()?, address()?);
+    // Their numbers in `asm/perf_regs.h`.
+    let mask = match Arch::NATIVE {
+        Arch::X86_64 | Arch::X86 => 1 << 7 | 1 << 8,
+        Arch::Aarch64 => 1 << 31 | 1 << 32,
+        Arch::Arm => 1 << 13 | 1 << 15,
+    };
+    Registers::from_perf(Arch::NATIVE, (sp | pc) >> 32 == 0, mask, &[sp, pc])
+}

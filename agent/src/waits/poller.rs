@@ -1,0 +1,216 @@
+//! Waits without any privilege. The scheduler's own sums say how long each thread was off the CPU, and a
+//! look at the blocked threads every few milliseconds says where.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use prof_protocol::raw::Ending;
+use prof_protocol::{Event, Finding};
+use rustc_hash::FxHashMap;
+use rustix::process::{Resource, getrlimit};
+
+use super::{Account, Cause, Ledger, Seen, Stack, peek};
+use crate::clock::{self, MILLISECOND_NS};
+use crate::stream::Stream;
+
+const SHORTEST_GAP_NS: u64 = 2 * MILLISECOND_NS;
+/// Looks are spaced so that they take one part in this many of a CPU.
+const COST_SHARE: u64 = 20;
+/// Blocked time that no look saw goes to the next wait that is seen, up to this many gaps of it. More than
+/// that is rarely a wait: a hypervisor's stolen time looks the same.
+const MAX_CARRIED_GAPS: u64 = 6;
+/// A wait that goes on is recorded this often.
+const SLICE_NS: u64 = 200 * MILLISECOND_NS;
+
+/// `/proc/PID/schedstat`. All three are up to date only while the thread is blocked.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Sums {
+    running_ns: u64,
+    runnable_ns: u64,
+    turns: u64,
+}
+
+impl Sums {
+    fn read(file: &File) -> Option<Sums> {
+        let mut text = [0; 64];
+        let length = file.read_at(&mut text, 0).ok()?;
+        let mut numbers = str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace().map(|it| it.parse().ok());
+        let sums = Sums { running_ns: numbers.next()??, runnable_ns: numbers.next()??, turns: numbers.next()?? };
+        // Old kernels give zeros unless they account for delays.
+        (sums.turns > 0).then_some(sums)
+    }
+}
+
+struct Watched {
+    account: Account,
+    file: Option<File>,
+    sums: Option<Sums>,
+    seen: Seen,
+    looked_ns: u64,
+    /// Where it was last seen blocked.
+    stack: Stack,
+    /// Time off the CPU that has no stack yet. Negative where a guess was too high.
+    owed_ns: i64,
+    /// Blocked time of `stack` that is not yet recorded.
+    unrecorded_ns: u64,
+}
+
+pub struct Poller {
+    /// `None` where only switches are wanted.
+    ledger: Option<Ledger>,
+    switch_event: Option<u32>,
+    has_sums: bool,
+    threads: FxHashMap<u32, Watched>,
+    spare_descriptors: usize,
+    /// `None` while sampling is paused.
+    pub due_ns: Option<u64>,
+    was_denied: bool,
+}
+
+impl Poller {
+    /// With a `switch_event`, a thread's context switches are recorded too, as that event.
+    pub fn new(ledger: Option<Ledger>, switch_event: Option<u32>, paused: bool) -> Self {
+        Poller {
+            ledger,
+            switch_event,
+            has_sums: File::open("/proc/self/schedstat").ok().as_ref().and_then(Sums::read).is_some(),
+            threads: FxHashMap::default(),
+            spare_descriptors: getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 8),
+            due_ns: (!paused).then_some(0),
+            was_denied: false,
+        }
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = Event> {
+        self.ledger.into_iter().flat_map(Ledger::events).take(if self.has_sums { 2 } else { 1 })
+    }
+
+    pub fn look(&mut self, stream: &mut Stream) {
+        let began_ns = clock::own_cpu_ns();
+        stream.latest_stacks.get_or_insert_default();
+        let mut before = std::mem::take(&mut self.threads);
+        for (pid, tid) in stream.recorder.living_threads() {
+            let mut thread = before.remove(&tid).unwrap_or_else(|| Watched::new(pid, tid));
+            self.look_at(&mut thread, stream);
+            self.threads.insert(tid, thread);
+        }
+        for mut gone in before.into_values() {
+            gone.record(self.ledger, stream);
+        }
+        stream.latest_stacks.get_or_insert_default().retain(|tid, _| self.threads.contains_key(tid));
+        // Uneven gaps keep the looks out of step with a periodic program.
+        let gap_ns = SHORTEST_GAP_NS.max(COST_SHARE * (clock::own_cpu_ns() - began_ns).min(5 * MILLISECOND_NS));
+        let now_ns = clock::now_ns();
+        self.due_ns = Some(now_ns + gap_ns * (12 + (began_ns >> 4) % 9) / 16);
+    }
+
+    /// Records all that is known, and forgets the threads until the next look.
+    pub fn stop(&mut self, stream: &mut Stream) {
+        self.threads.drain().for_each(|(_, mut thread)| thread.record(self.ledger, stream));
+        self.due_ns = None;
+    }
+
+    fn look_at(&mut self, thread: &mut Watched, stream: &mut Stream) {
+        let sums = if self.has_sums { thread.read_sums(self.threads.len() < self.spare_descriptors) } else { None };
+        let now_ns = clock::now_ns();
+        let (gap_ns, earlier) = (now_ns - thread.looked_ns, std::mem::replace(&mut thread.sums, sums));
+        let was_blocked = thread.seen == Seen::Blocked;
+        // Its code may have been mapped since the last news of that.
+        let is_doubtful = was_blocked && thread.stack.ending == Ending::UnknownCode;
+        if sums.is_some() && sums == earlier && thread.seen != Seen::Unsure && !is_doubtful {
+            thread.looked_ns = now_ns;
+            if was_blocked {
+                thread.unrecorded_ns += gap_ns;
+            } else {
+                thread.owed_ns += gap_ns as i64;
+            }
+            if thread.unrecorded_ns >= SLICE_NS {
+                thread.record(self.ledger, stream);
+            }
+            return;
+        }
+        let mut stack = Stack::default();
+        let seen = peek(&mut thread.account, &mut stack, stream);
+        let is_blocked = seen == Seen::Blocked;
+        if is_blocked && stack.frames.is_empty() && !std::mem::replace(&mut self.was_denied, true) {
+            stream.finding(denied());
+        }
+        let step = sums.zip(earlier).map_or(Sums::default(), |(now, then)| Sums {
+            running_ns: now.running_ns.saturating_sub(then.running_ns),
+            runnable_ns: now.runnable_ns.saturating_sub(then.runnable_ns),
+            turns: now.turns.saturating_sub(then.turns),
+        });
+        if earlier.is_some() || is_blocked && !self.has_sums {
+            thread.owed_ns += gap_ns as i64 - step.running_ns as i64;
+        }
+        let preempted_ns = thread.take_owed(step.runnable_ns);
+        if was_blocked {
+            // The rest of the old wait. Between two waits, nothing tells whose time is whose.
+            let limit_ns = if is_blocked { thread.owed_ns.max(0) as u64 / 2 } else { gap_ns };
+            thread.unrecorded_ns += thread.take_owed(limit_ns.min(gap_ns));
+        }
+        thread.record(self.ledger, stream);
+        if is_blocked {
+            thread.unrecorded_ns = thread.take_owed(MAX_CARRIED_GAPS * gap_ns);
+            (thread.stack, thread.owed_ns) = (stack, 0);
+        }
+        (thread.seen, thread.looked_ns) = (seen, now_ns);
+        self.charge_turns(thread, preempted_ns, step, was_blocked || is_blocked, stream);
+    }
+
+    /// A thread that hardly ran waited for a CPU where it woke. Any other did so near its latest sample.
+    fn charge_turns(&self, thread: &mut Watched, preempted_ns: u64, step: Sums, blocked: bool, stream: &mut Stream) {
+        let sampled = stream.latest_stacks.as_ref().and_then(|stacks| stacks.get(&thread.account.tid));
+        let hardly_ran = blocked && step.running_ns < MILLISECOND_NS;
+        let stack = sampled.filter(|_| !hardly_ran).unwrap_or(&thread.stack).clone();
+        if let Some(ledger) = self.ledger {
+            ledger.charge(&mut thread.account, Cause::Preempted, preempted_ns, thread.looked_ns, &stack, stream);
+        }
+        if let Some(event) = self.switch_event.filter(|_| step.turns > 0) {
+            let stack = if blocked { &thread.stack } else { &stack };
+            stack.record(thread.account.taken(thread.looked_ns, event, step.turns), stream);
+        }
+    }
+}
+
+impl Watched {
+    fn new(pid: u32, tid: u32) -> Self {
+        Watched {
+            account: Account::new(pid, tid),
+            file: None,
+            sums: None,
+            seen: Seen::Unsure,
+            looked_ns: clock::now_ns(),
+            stack: Stack::default(),
+            owed_ns: 0,
+            unrecorded_ns: 0,
+        }
+    }
+
+    fn read_sums(&mut self, keep_open: bool) -> Option<Sums> {
+        let Account { pid, tid, .. } = self.account;
+        let file = self.file.take().or_else(|| File::open(format!("/proc/{pid}/task/{tid}/schedstat")).ok())?;
+        let sums = Sums::read(&file)?;
+        self.file = keep_open.then_some(file);
+        Some(sums)
+    }
+
+    fn take_owed(&mut self, limit_ns: u64) -> u64 {
+        let taken_ns = limit_ns.min(self.owed_ns.max(0) as u64);
+        self.owed_ns -= taken_ns as i64;
+        taken_ns
+    }
+
+    fn record(&mut self, ledger: Option<Ledger>, stream: &mut Stream) {
+        let length_ns = std::mem::take(&mut self.unrecorded_ns);
+        if let Some(ledger) = ledger {
+            ledger.charge(&mut self.account, Cause::Blocked, length_ns, self.looked_ns, &self.stack, stream);
+        }
+    }
+}
+
+fn denied() -> Finding {
+    let message = "Some waits have no stack, because prof may not read their threads in /proc. Collect as root, \
+                   or let prof launch the program.";
+    Finding::new("wait-stacks-hidden", message)
+}

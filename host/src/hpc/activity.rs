@@ -1,0 +1,106 @@
+//! What each sample's thread was doing: the program's work, or waiting in a runtime.
+
+use rustc_hash::FxHashMap;
+
+use super::roles::{self, Role};
+use crate::profile::{Columns, NONE, Profile};
+use crate::query::{Query, Selection};
+
+/// The ids are functions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Activity {
+    /// Outside any parallel region, in or under `function`.
+    Alone { function: u32 },
+    /// In the parallel region whose body is `region`.
+    Parallel { region: u32 },
+    OpenMpRuntime,
+    Mpi { call: u32 },
+}
+
+impl Activity {
+    pub fn is_work(self) -> bool {
+        matches!(self, Activity::Alone { .. } | Activity::Parallel { .. })
+    }
+}
+
+pub(super) struct Activities<'a> {
+    pub profile: &'a Profile,
+    /// All CPU time.
+    pub selection: Selection,
+    pub by_stack: Vec<Activity>,
+    /// The nanoseconds of each thread and activity.
+    pub times: Vec<(u32, Activity, u64)>,
+    /// The function that starts each region, which only the starting thread's stacks show.
+    pub starters: FxHashMap<u32, u32>,
+}
+
+impl<'a> Activities<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        let columns = profile.columns();
+        let (roles, mut starters) = (roles::roles(&columns), FxHashMap::default());
+        let outlined: Vec<bool> = columns.functions.iter().map(|it| roles::is_outlined(columns.str(it.name))).collect();
+        let stacks = 0..columns.stack_count() as u32;
+        let by_stack: Vec<_> = stacks.map(|it| activity(&columns, it, &roles, &outlined, &mut starters)).collect();
+        let selection = Selection::new(profile, Query::default());
+        let mut times = FxHashMap::default();
+        selection.for_each_sample(|sample, cost| {
+            let thread = columns.tracks[columns.sample_track[sample] as usize].thread;
+            *times.entry((thread, by_stack[columns.sample_stack[sample] as usize])).or_insert(0) += cost.amount;
+        });
+        let times = times.into_iter().map(|((thread, activity), ns)| (thread, activity, ns)).collect();
+        Activities { profile, selection, by_stack, times, starters }
+    }
+
+    pub fn total_ns(&self, wanted: impl Fn(Activity) -> bool) -> u64 {
+        self.times.iter().filter(|&&(_, activity, _)| wanted(activity)).map(|&(.., ns)| ns).sum()
+    }
+
+    pub fn rank_of(&self, thread: u32) -> Option<u32> {
+        let thread = &self.profile.columns().threads[thread as usize];
+        let own = Some(thread.rank).filter(|&rank| rank != NONE);
+        self.profile.run().streams[thread.stream as usize].rank().or(own)
+    }
+}
+
+fn activity(
+    columns: &Columns,
+    stack: u32,
+    roles: &[Role],
+    outlined: &[bool],
+    starters: &mut FxHashMap<u32, u32>,
+) -> Activity {
+    let (mut innermost, mut call, mut region, mut starter) = (None, None, None, None);
+    // The program's outermost function so far, if no runtime has been seen to call it.
+    let mut uncalled = None;
+    for function in roles::functions_of(columns, stack) {
+        let role = roles[function as usize];
+        match role {
+            Role::System => continue,
+            Role::Mpi => call = Some(function),
+            Role::OpenMp => {
+                if let Some(body) = uncalled.take() {
+                    (region, starter) = (Some(body), None);
+                }
+            }
+            Role::Program => {
+                uncalled = Some(function);
+                if outlined[function as usize] {
+                    (region, starter) = (Some(function), None);
+                } else if region.is_some() {
+                    starter.get_or_insert(function);
+                }
+            }
+        }
+        innermost.get_or_insert((role, function));
+    }
+    starters.extend(region.zip(starter));
+    match (call, innermost, region) {
+        (Some(call), ..) => Activity::Mpi { call },
+        (_, Some((Role::OpenMp, _)), _) => Activity::OpenMpRuntime,
+        (.., Some(region)) => Activity::Parallel { region },
+        _ => {
+            let leaf = || roles::functions_of(columns, stack).next().unwrap_or(NONE);
+            Activity::Alone { function: innermost.map_or_else(leaf, |(_, function)| function) }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Whose code a location is: the program's, or that of a runtime or library under it.
+
+use crate::profile::{Columns, Function};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Program,
+    /// The kernel and the language's libraries, which act for whoever calls them.
+    System,
+    OpenMp,
+    Mpi,
+}
+
+const SYSTEM_LIBRARIES: &[&str] = &[
+    "libc", "libpthread", "libm", "libmvec", "librt", "libdl", "ld", "libgcc_s", "libstdc++", "libc++", "libgfortran",
+    "[vdso]", "[unknown]",
+];
+const OPENMP_LIBRARIES: &[&str] = &["libgomp", "libomp", "libomp5", "libiomp5", "libnvomp"];
+const MPI_LIBRARIES: &[&str] = &["libmpi", "libopen-pal", "libopen-rte", "libpmix", "libmca_", "mca_"];
+
+// Where a runtime is linked into the program, only the starts of names tell.
+const OPENMP_NAMES: &[&str] = &["GOMP_", "gomp_", "__kmp", "kmp_flag", "bool __kmp", "void __kmp", "bool kmp_flag"];
+const MPI_NAMES: &[&str] = &["MPI_", "PMPI_"];
+const SYSTEM_NAMES: &[&str] = &[
+    "pthread_", "__pthread", "___pthread", "__lll_", "__futex", "__libc_", "__GI_", "__syscall", "__internal_syscall",
+    "__timedwait", "__gthread", "futex_wa", "std::", "<std::", "core::", "<core::", "void std::", "runtime.", "sync.",
+    "syscall.", "internal/", "parking_lot",
+];
+const SYSTEM_CALLS: &[&str] = &[
+    "syscall", "sched_yield", "clock_nanosleep", "nanosleep", "usleep", "sleep", "read", "write", "poll", "select",
+    "epoll_wait", "wait4", "waitpid", "sem_wait",
+];
+
+pub(super) fn starts_with_any(name: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| name.starts_with(start))
+}
+
+/// Whether a compiler made the function from the body of a parallel region.
+pub(super) fn is_outlined(name: &str) -> bool {
+    name.contains("._omp_fn.") || name.contains("omp_outlined")
+}
+
+impl Role {
+    fn of(columns: &Columns, function: &Function) -> Role {
+        let (name, module) = (columns.str(function.name), columns.str(function.module));
+        let library = module.split(['.', '-']).next().unwrap_or_default();
+        if function.kind != Function::USER || SYSTEM_LIBRARIES.contains(&library) || name.ends_with("@plt") {
+            Role::System
+        } else if OPENMP_LIBRARIES.contains(&library) || starts_with_any(name, OPENMP_NAMES) {
+            Role::OpenMp
+        } else if starts_with_any(module, MPI_LIBRARIES) && module.contains(".so") || starts_with_any(name, MPI_NAMES) {
+            Role::Mpi
+        } else if !is_outlined(name) && (starts_with_any(name, SYSTEM_NAMES) || SYSTEM_CALLS.contains(&name)) {
+            Role::System
+        } else {
+            Role::Program
+        }
+    }
+}
+
+/// The role of each function.
+pub(super) fn roles(columns: &Columns) -> Vec<Role> {
+    columns.functions.iter().map(|function| Role::of(columns, function)).collect()
+}
+
+/// A stack's functions, inlined ones too, innermost first.
+pub(super) fn functions_of<'a>(columns: &Columns<'a>, stack: u32) -> impl Iterator<Item = u32> + use<'a> {
+    let columns = *columns;
+    let frames = move |node: crate::profile::Node| columns.frames_of(columns.node_location[node.index as usize]).rev();
+    columns.nodes_of(stack).flat_map(frames).map(move |frame| columns.frames[frame as usize].function)
+}
+
+pub(super) fn name_of<'a>(columns: &Columns<'a>, function: u32) -> &'a str {
+    columns.functions.get(function as usize).map_or("[unknown]", |function| columns.str(function.name))
+}
