@@ -37,8 +37,10 @@ pub struct Batch {
     pub changes: Vec<(u64, Change)>,
     /// No sample older than this is still to come.
     pub horizon_ns: u64,
-    /// Samples that were read, but had no room.
+    /// Samples of CPU time that were read, but had no room.
     pub dropped: u64,
+    /// The same of further events, which give way first.
+    pub dropped_further: u64,
 }
 
 struct Drain {
@@ -113,7 +115,7 @@ impl Drainer {
     /// Exchanges a used batch, whose buffers serve again, for the current one.
     pub fn swap(&self, used: &mut Batch) {
         used.samples.clear();
-        used.dropped = 0;
+        (used.dropped, used.dropped_further) = (0, 0);
         std::mem::swap(used, &mut lock(&self.drain).batch);
     }
 }
@@ -151,14 +153,18 @@ impl Drain {
     fn read_samples(&mut self) {
         self.batch.horizon_ns = self.newest_ns;
         self.rings.sampling.iter_mut().for_each(|(_, ring)| ring.mark());
-        let Batch { samples, dropped, .. } = &mut self.batch;
+        let Batch { samples, dropped, dropped_further, .. } = &mut self.batch;
         let first = samples.list.len();
         for (cpu, ring) in &mut self.rings.sampling {
             ring.drain(|record| {
                 let count = samples.list.len();
                 samples.read(record, *cpu, &self.layout);
                 if samples.bytes() > self.max_waiting_bytes {
-                    *dropped += samples.truncate(count);
+                    if samples.list.last().is_some_and(|sample| sample.event != 0) {
+                        *dropped_further += samples.truncate(count);
+                    } else if self.layout.events.is_empty() || samples.bytes() > 2 * self.max_waiting_bytes {
+                        *dropped += samples.truncate(count);
+                    }
                 }
             });
         }

@@ -5,6 +5,7 @@ mod counters;
 mod cycles;
 mod drain;
 mod events;
+mod losses;
 mod plan;
 mod pmu;
 mod record;
@@ -60,6 +61,7 @@ pub struct PerfSampler {
     frames: Vec<Location>,
     lost_by_kernel: u64,
     dropped: u64,
+    dropped_further: u64,
     throttles: u64,
 }
 
@@ -99,6 +101,7 @@ impl PerfSampler {
             frames: Vec::new(),
             lost_by_kernel: 0,
             dropped: 0,
+            dropped_further: 0,
             throttles: 0,
         })
     }
@@ -118,7 +121,8 @@ impl PerfSampler {
     fn apply_changes_until(&mut self, until_ns: u64, stream: &mut Stream) {
         while let Some((time_ns, change)) = self.changes.pop_front_if(|(time_ns, _)| *time_ns <= until_ns) {
             self.deep.before_change(&change, stream);
-            if let Some(switches) = self.switches.as_mut().filter(|_| !self.paused || self.toggled_ns >= Some(time_ns)) {
+            if let Some(switches) = self.switches.as_mut().filter(|_| !self.paused || self.toggled_ns >= Some(time_ns))
+            {
                 switches.change(time_ns, &change);
             }
             stream.recorder.apply(time_ns, change);
@@ -200,7 +204,11 @@ impl Sampler for PerfSampler {
             self.plan.sources.iter().map(|it| Event { name: it.name.clone(), unit: Unit::Count, period: it.period });
         Description {
             kind: prof_protocol::Sampler::Perf,
-            events: [trigger].into_iter().chain(sources).chain(self.ledger.into_iter().flat_map(Ledger::events)).collect(),
+            events: [trigger]
+                .into_iter()
+                .chain(sources)
+                .chain(self.ledger.into_iter().flat_map(Ledger::events))
+                .collect(),
             kernel_sampled: self.plan.with_kernel,
             findings: self.plan.findings(),
         }
@@ -238,6 +246,7 @@ impl Sampler for PerfSampler {
         self.transitions.retain(|&(_, time_ns)| time_ns + EXEC_NS > batch.horizon_ns);
         self.lost_by_kernel += batch.samples.lost;
         self.dropped += batch.dropped;
+        self.dropped_further += batch.dropped_further;
         self.throttles += batch.samples.throttles;
         self.batch = batch;
         self.deep.work(now_ns, stream);
@@ -278,7 +287,11 @@ impl Sampler for PerfSampler {
         self.catch_up(stream);
         self.apply_changes_until(u64::MAX, stream);
         self.deep.finish(stream);
-        // A loss is reported with the next sample, so one at the very end is only in this count.
-        self.lost_by_kernel = self.lost_by_kernel.max(self.events.sampling.iter().map(|event| event.read()[3]).sum());
+        // A ring reports a loss with its next record, and not whose it was. Each event's own count has neither fault.
+        if self.plan.has(Feature::LostCount) {
+            self.lost_by_kernel = losses::of(&self.events.sampling);
+        }
+        let finding = losses::further(&self.plan, &self.events, self.dropped_further);
+        finding.into_iter().for_each(|finding| stream.finding(finding));
     }
 }
