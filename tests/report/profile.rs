@@ -116,7 +116,7 @@ fn ask_everything(profile: &Profile) {
             selection.groups(keys);
         }
         selection.tree(Direction::BottomUp, &[], Pruning::NONE);
-        selection.timeline(Key::Thread, None, 10, 10);
+        selection.timeline(Key::Thread, None, 10, &[]);
         for format in <prof::export::Format as clap::ValueEnum>::value_variants() {
             let _ = prof::export::write(&selection, *format, &mut std::io::sink());
         }

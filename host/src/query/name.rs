@@ -20,8 +20,12 @@ pub fn matches(function: &str, wanted: &str) -> bool {
         let name = name.trim_end_matches(" const").trim_end_matches("::");
         name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with("::") || rest.ends_with(' '))
     };
-    let without_parameters = collapse(function, ('(', ')'), 0, None);
-    [function, &without_parameters, &collapse(&without_parameters, ('<', '>'), 0, None)].into_iter().any(ends_in_wanted)
+    [function, &collapse(function, ('(', ')'), 0, None), &bare(function)].into_iter().any(ends_in_wanted)
+}
+
+/// `function` without its parameters and template arguments.
+pub fn bare(function: &str) -> String {
+    collapse(&collapse(function, ('(', ')'), 0, None), ('<', '>'), 0, None)
 }
 
 /// Fits `function` into `width` cells. Template arguments go first, from the deepest, then parameters,

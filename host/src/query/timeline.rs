@@ -1,11 +1,12 @@
 //! Cost over time, in lanes.
 
-use std::cmp::Reverse;
+use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::groups::{SampleSorter, grown};
-use super::{Cost, GroupId, Key, Selection, TimeRange};
+use super::groups::SampleSorter;
+use super::{GroupId, Key, Selection, TimeRange};
 use crate::profile::{NONE, Run};
 
 #[derive(Debug)]
@@ -13,18 +14,10 @@ pub struct Timeline {
     /// Bucket `i` starts at `from_ns + i * bucket_ns`.
     pub from_ns: u64,
     pub bucket_ns: u64,
-    /// The amount in each bucket, over all lanes, those that were left out included.
+    /// The amount in each bucket, of all samples, whether they have a lane or not.
     pub all: Vec<u64>,
-    /// Hottest first.
-    pub lanes: Vec<Lane>,
-    pub lanes_left_out: usize,
-}
-
-#[derive(Debug)]
-pub struct Lane {
-    pub id: GroupId,
-    pub total: Cost,
-    pub amounts: Vec<u64>,
+    /// The same for each lane that was asked for.
+    pub lanes: Vec<Vec<u64>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -34,47 +27,65 @@ pub struct Mark {
 }
 
 impl Selection {
-    /// Cuts `range`, or else the whole run, into at most `buckets` equal parts. There is a lane for each of
-    /// the `max_lanes` hottest values of `key`, which must not be a key of code.
-    pub fn timeline(&self, key: Key, range: Option<TimeRange>, buckets: usize, max_lanes: usize) -> Timeline {
+    /// Cuts `range`, or else the whole run, into at most `buckets` equal parts. `lanes` are [groups](Self::groups)
+    /// by `key`, which must not be a key of code. A sample of time is spread over the span that it ends.
+    pub fn timeline(&self, key: Key, range: Option<TimeRange>, buckets: usize, lanes: &[GroupId]) -> Timeline {
+        let _phase = tracing::info_span!("timeline").entered();
         let (columns, meta) = (self.profile().columns(), self.profile().meta());
-        let end = meta.run.elapsed_ns().unwrap_or(0) / meta.tick_ns + 1;
-        let tick = |ns: u64| ns.div_ceil(meta.tick_ns).min(end);
-        let ticks = range.map_or(0..end, |range| tick(range.from_ns)..tick(range.to_ns));
-        let span = ticks.end.saturating_sub(ticks.start);
-        let bucket_ticks = span.div_ceil(buckets.max(1) as u64).max(1);
-        let mut all = vec![0; span.div_ceil(bucket_ticks) as usize];
+        let end_ns = meta.run.elapsed_ns().unwrap_or(0).saturating_add(1);
+        let shown = range.map_or(0..end_ns, |range| range.from_ns.min(end_ns)..range.to_ns.min(end_ns));
+        let span_ns = shown.end.saturating_sub(shown.start);
+        let axis = Axis { shown, bucket_ns: span_ns.div_ceil(buckets.max(1) as u64).max(1) };
+        let all = vec![0; span_ns.div_ceil(axis.bucket_ns) as usize];
+        let lane_of: FxHashMap<GroupId, usize> = lanes.iter().copied().zip(0..).collect();
+        let lanes = vec![all.clone(); lanes.len()];
+        let mut timeline = Timeline { from_ns: axis.shown.start, bucket_ns: axis.bucket_ns, all, lanes };
 
+        let is_time = self.query().metric.is_time(self.profile());
         let mut sorter = SampleSorter::new(self, &[key]);
-        let mut totals: Vec<Cost> = Vec::new();
-        let time = |sample: usize| Some(u64::from(columns.sample_time[sample])).filter(|time| ticks.contains(time));
+        let mut sorted_lanes = Vec::new();
         self.for_each_sample(|sample, cost| {
-            if time(sample).is_some() {
-                *grown(&mut totals, sorter.bucket(sample)) += cost;
+            let group = sorter.bucket(sample);
+            if group == sorted_lanes.len() {
+                let (thread, cpu) = sorter.buckets[group];
+                sorted_lanes.push(lane_of.get(&GroupId::Sampled { frame: NONE, thread, cpu }).copied());
             }
+            let end = u64::from(columns.sample_time[sample]).saturating_mul(meta.tick_ns);
+            let start = if is_time { end.saturating_sub(cost.amount) } else { end };
+            axis.spread(start..end, cost.amount, |bucket, amount| {
+                timeline.all[bucket] += amount;
+                if let Some(lane) = sorted_lanes[group] {
+                    timeline.lanes[lane][bucket] += amount;
+                }
+            });
         });
-        let mut hottest: Vec<usize> = (0..totals.len()).collect();
-        hottest.sort_by_key(|&lane| Reverse(totals[lane].amount));
-        hottest.truncate(max_lanes);
+        timeline
+    }
+}
 
-        let mut position = vec![usize::MAX; totals.len()];
-        let lane = |(index, &lane): (usize, &usize)| {
-            position[lane] = index;
-            let (thread, cpu) = sorter.buckets[lane];
-            Lane { id: GroupId::Sampled { frame: NONE, thread, cpu }, total: totals[lane], amounts: all.clone() }
+struct Axis {
+    shown: Range<u64>,
+    bucket_ns: u64,
+}
+
+impl Axis {
+    /// Gives each bucket the part of `amount` that it has of `span`. An empty span is an instant.
+    #[inline]
+    fn spread(&self, span: Range<u64>, amount: u64, mut add: impl FnMut(usize, u64)) {
+        let length = (span.end - span.start).max(1);
+        let mut from = span.start.max(self.shown.start);
+        let end = span.start.saturating_add(length).min(self.shown.end);
+        let amount_until = |time: u64| match length == amount {
+            true => time - span.start,
+            false => (u128::from(time - span.start) * u128::from(amount) / u128::from(length)) as u64,
         };
-        let mut lanes: Vec<Lane> = hottest.iter().enumerate().map(lane).collect();
-        self.for_each_sample(|sample, cost| {
-            let Some(time) = time(sample) else { return };
-            let bucket = ((time - ticks.start) / bucket_ticks) as usize;
-            all[bucket] += cost.amount;
-            if let Some(lane) = lanes.get_mut(position[sorter.bucket(sample)]) {
-                lane.amounts[bucket] += cost.amount;
-            }
-        });
-        let ns = |ticks: u64| ticks.saturating_mul(meta.tick_ns);
-        let lanes_left_out = totals.len() - lanes.len();
-        Timeline { from_ns: ns(ticks.start), bucket_ns: ns(bucket_ticks), all, lanes, lanes_left_out }
+        while from < end {
+            let (bucket, into) =
+                ((from - self.shown.start) / self.bucket_ns, (from - self.shown.start) % self.bucket_ns);
+            let to = end.min(from.saturating_add(self.bucket_ns - into));
+            add(bucket as usize, amount_until(to) - amount_until(from));
+            from = to;
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 //! The profile's tree has a node for each address. A row of a call tree is a set of cursors into it, which
 //! all stand on a frame of one function; its children come from moving each cursor one frame on.
 
+mod unfold;
+
 use std::cmp::Reverse;
 use std::convert::Infallible;
 use std::ops::Range;

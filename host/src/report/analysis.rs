@@ -257,7 +257,7 @@ fn counters(it: &CounterMetrics) -> Section<'static> {
     if let Err(reason) = &it.frequency_ghz.0
         && lines.iter().all(|(_, text)| *text == lines[0].1)
     {
-        let metrics = "Frequency, GFLOPS, FPU Utilization, Memory Bound, cache and branch miss rates";
+        let metrics = "GFLOPS, FPU Utilization, Memory Bound, frequency and miss rates";
         return Section { title: format!("{metrics}: {}", unavailable(reason)), ..Section::default() };
     }
     let turns = it.counted_share.filter(|&share| share < 0.99);

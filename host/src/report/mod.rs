@@ -18,7 +18,7 @@ pub use annotate::{assembly, source};
 pub use diff::diff;
 pub use hotspots::{hotspots, hw_events};
 pub use output::{Format, Output};
-pub use summary::{TOP_FUNCTIONS, summary};
+pub use summary::{TOP_FUNCTIONS, figures, setting, summary};
 pub use trees::{callstacks, top_down};
 
 use crate::finalize;

@@ -82,7 +82,7 @@ fn or_unavailable(value: Option<String>, reason: &str) -> String {
 }
 
 /// What ran where.
-fn setting(summary: &Summary) -> Vec<(&'static str, String)> {
+pub fn setting(summary: &Summary) -> Vec<(&'static str, String)> {
     let mut lines = vec![("Command:", or_unavailable(summary.command.clone(), CUT_OFF))];
     let target = summary.target.as_ref();
     let system = target.map(|it| format!("{} ({}, Linux {})", it.hostname, it.arch, it.kernel));
@@ -117,7 +117,7 @@ fn setting(summary: &Summary) -> Vec<(&'static str, String)> {
 }
 
 /// What was measured. A line's first number is the figure that its label names.
-fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
+pub fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
     let time = |seconds: f64| format!("{seconds:.3} s");
     let mut lines = vec![("Elapsed Time:", or_unavailable(summary.elapsed_s.map(time), CUT_OFF))];
     lines.extend(summary.paused_s.filter(|&paused| paused > 0.0).map(|paused| ("Paused Time:", time(paused))));

@@ -1,0 +1,101 @@
+//! What holds for the whole run, whatever is selected.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use prof_protocol::{Finding, ModuleKind};
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+
+use super::Api;
+use super::scope::Scope;
+use crate::profile::NONE;
+use crate::query::{Field, GroupId, Mark, Metric, Summary, module_rows};
+use crate::report::{self, Format, Output, symbols};
+use crate::ui::printable_name;
+
+#[derive(Serialize)]
+pub struct Overview {
+    result: String,
+    command: Option<String>,
+    findings: Vec<Finding>,
+    sections: Vec<Section>,
+    elapsed_ns: u64,
+    marks: Vec<Mark>,
+    /// When any stream was paused.
+    pauses: Vec<(u64, u64)>,
+    metrics: Vec<MetricInfo>,
+    /// Those of `process`, `rank` and `host` that have several values.
+    varying: Vec<&'static str>,
+    /// The modules in user space, hottest first.
+    modules: Vec<String>,
+}
+
+/// Labelled lines, as `report summary` prints them.
+#[derive(Serialize)]
+struct Section {
+    title: &'static str,
+    lines: Vec<(&'static str, String)>,
+}
+
+impl Section {
+    fn new(title: &'static str, lines: Vec<(&'static str, String)>) -> Self {
+        let lines = lines.into_iter().map(|(label, value)| (label, printable_name(&value).into_owned()));
+        Section { title, lines: lines.collect() }
+    }
+}
+
+#[derive(Serialize)]
+struct MetricInfo {
+    name: String,
+    is_time: bool,
+}
+
+impl Api {
+    pub(super) fn overview(&self) -> Result<Overview> {
+        let (profile, run) = (&self.profile, self.profile.run());
+        let summary = Summary::new(&self.pick(&Scope::default())?.selection, 0);
+        let metric =
+            |(name, metric): (&str, Metric)| MetricInfo { name: name.into(), is_time: metric.is_time(profile) };
+        let elapsed_ns = run.elapsed_ns().unwrap_or(0);
+        let pauses = run.streams.iter().flat_map(|stream| {
+            let on_axis = |ns: u64| ns.saturating_add(stream.offset_ns);
+            stream.pauses.iter().map(move |&(from, to)| (on_axis(from), to.map_or(elapsed_ns, on_axis)))
+        });
+        let mut modules: Vec<_> = profile.meta().modules.iter().collect();
+        modules.retain(|info| !matches!(info.module.kind, ModuleKind::Kernel | ModuleKind::KernelModule));
+        modules.sort_by_key(|info| Reverse(info.self_weight));
+        let keys = [("process", Field::Pid), ("rank", Field::Rank), ("host", Field::Host)];
+        Ok(Overview {
+            result: printable_name(&profile.result_path().to_string_lossy()).into_owned(),
+            sections: vec![
+                Section::new("Whole run", report::figures(&summary)),
+                Section::new("Collection", report::setting(&summary)),
+            ],
+            command: summary.command.map(|command| printable_name(&command).into_owned()),
+            findings: summary.findings,
+            elapsed_ns,
+            marks: summary.marks,
+            pauses: pauses.collect(),
+            metrics: Metric::available(profile).into_iter().map(metric).collect(),
+            varying: keys.into_iter().filter(|&(_, field)| self.varies(field)).map(|(key, _)| key).collect(),
+            modules: modules.iter().map(|info| printable_name(&info.module.name()).into_owned()).collect(),
+        })
+    }
+
+    fn varies(&self, field: Field) -> bool {
+        let (columns, run) = (self.profile.columns(), self.profile.run());
+        let value = |thread| field.value(&columns, run, GroupId::Sampled { frame: NONE, thread, cpu: NONE });
+        (0..columns.threads.len() as u32).map(value).collect::<FxHashSet<_>>().len() > 1
+    }
+
+    /// `report symbols --format json`, with the number of samples that its counts are parts of.
+    pub(super) fn symbols(&self) -> Result<Vec<u8>> {
+        let total = self.profile.run().weight();
+        let mut json = format!(r#"{{"samples":{total},"modules":"#).into_bytes();
+        let mut output = Output { format: Format::Json, ..Output::text(&mut json, None) };
+        symbols::write(module_rows(&self.profile), total, usize::MAX, &mut output)?;
+        json.push(b'}');
+        Ok(json)
+    }
+}
