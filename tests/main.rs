@@ -17,6 +17,7 @@ mod jit;
 mod kernel;
 mod limits;
 mod mappings;
+mod mpi;
 mod names;
 mod ptrace;
 mod report;

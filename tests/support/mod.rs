@@ -4,6 +4,7 @@ pub mod board;
 mod place;
 pub mod recording;
 mod sandbox;
+mod slurm;
 pub mod sshd;
 mod stacks;
 

@@ -2,7 +2,8 @@
  *
  * usage: ranks SECONDS [FILE [CODE]]
  * With FILE, each rank then writes its pid to `pid.N` and goes on, at an easy pace, until FILE exists.
- * The last rank exits with CODE. Each prints how many SIGUSR1 and SIGALRM it got. */
+ * The last rank exits with CODE. Each prints how many SIGUSR1 and SIGALRM it got, and makes `got.N` at the first. */
+#include <fcntl.h>
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,8 +13,12 @@
 #include "burn.h"
 
 static volatile sig_atomic_t signals;
+static char got[32];
 
-static void count(int signal) { signals += signal != 0; }
+static void count(int signal) {
+    signals += signal != 0;
+    close(creat(got, 0644));
+}
 
 __attribute__((noinline)) void work(double seconds) { BURN(seconds); }
 
@@ -30,6 +35,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    snprintf(got, sizeof got, "got.%d", rank);
     signal(SIGUSR1, count);
     signal(SIGALRM, count);
     work((rank + 1) * atof(argv[1]));
