@@ -6,7 +6,8 @@ use serde_json::Value;
 use crate::support::recording::Recording;
 use crate::support::{Run, Sandbox};
 
-const FLAGS: &str = r#"-O2 -g -mavx -fno-tree-vectorize -fno-tree-slp-vectorize -fopenmp "$SRC/matmul.c" -o matmul"#;
+const FLAGS: &str = r#"-O2 -g -mavx -fno-tree-vectorize -fno-tree-slp-vectorize -fno-optimize-sibling-calls \
+    -fopenmp "$SRC/matmul.c" -o matmul"#;
 
 #[track_caller]
 fn assert_near(actual: &Value, expected: f64, margin: f64) {

@@ -44,7 +44,7 @@ fn a_map_that_is_removed_or_written_anew() {
 fn a_map_as_another_writer_spells_it() {
     let sandbox = Sandbox::new();
     sandbox.write("map", "\u{feff}1000 10 other\r\n\r\nnot a line\r\n0x00000007E0000000\t0xB  Größe::run()");
-    collect_in_container(&sandbox, "cp map /tmp/perf-1.map; exec ./jit 0.2 none");
+    collect_in_container(&sandbox, &format!("install -m 644 map /tmp/perf-1.map; exec {AS_NOBODY} ./jit 0.2 none"));
     assert!(sandbox.stacks().percent("Größe::run()") > 80.0, "{}", sandbox.stacks());
 }
 

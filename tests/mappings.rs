@@ -89,7 +89,9 @@ fn layouts(rig: &Rig) {
     if rig.board.is_none() {
         rig.build("static-pie", "leaf", "-DSTATIC -static-pie");
         rig.sandbox.sh("musl-gcc -O2 -g -DLEAF=leaf -DSTATIC -static $SRC/mappings.c -o musl");
-        programs.extend(["static-pie", "musl"]);
+        rig.build("cut", "leaf", "-rdynamic");
+        rig.sandbox.sh("truncate -s -100 cut");
+        programs.extend(["static-pie", "musl", "cut"]);
     }
     let stacks = rig.collect_all(&programs);
     programs.iter().for_each(|program| assert_ran(&stacks, program, "main;leaf"));

@@ -76,7 +76,8 @@ fn a_machine_without_an_agent_is_refused_plainly() {
 #[test]
 fn a_given_agent_is_checked_and_then_used() {
     let sandbox = Sandbox::new();
-    let collect = |system, agent| sandbox.prof(&format!("collect {} --agent {agent} -- true", posing_as(&sandbox, system)));
+    let collect =
+        |system, agent| sandbox.prof(&format!("collect {} --agent {agent} -- true", posing_as(&sandbox, system)));
     collect("Linux x86_64", "missing").exits(125).says("cannot use --agent missing");
     collect("Linux x86_64", "/bin/sh").exits(125).says("not a statically linked");
     sandbox.sh("echo 'int main() { return 9; }' | cc -static -o other -xc -");
@@ -124,5 +125,8 @@ fn doctor_says_which_step_failed() {
     let report = sandbox.prof("doctor --format json --target-system exec:false").exits(125).stdout;
     assert_eq!(check(&report, "connection")["works"], false);
     let report = sandbox.prof(&format!("doctor --format json {}", posing_as(&sandbox, "Linux k1om"))).exits(125).stdout;
-    assert_eq!((&check(&report, "connection")["works"], &check(&report, "agent")["works"]), (&true.into(), &false.into()));
+    assert_eq!(
+        (&check(&report, "connection")["works"], &check(&report, "agent")["works"]),
+        (&true.into(), &false.into())
+    );
 }

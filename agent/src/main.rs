@@ -23,6 +23,7 @@ mod subject;
 mod sys;
 mod target;
 mod thinning;
+mod undescribed;
 mod waits;
 mod workload;
 

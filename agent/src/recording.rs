@@ -26,7 +26,6 @@ pub struct Recording {
     whole_system: bool,
     flush_every_ns: u64,
     next_flush_ns: u64,
-    flushed_samples: u64,
 }
 
 impl Recording {
@@ -56,6 +55,9 @@ impl Recording {
             rank: collect.rank,
         });
         stream.note(Note::Start(start.clone()));
+        if collect.sampling.raw_stacks {
+            stream.keep_raw_stacks();
+        }
         description.findings.into_iter().for_each(|finding| stream.finding(finding));
         if collect.start_paused {
             stream.note(Note::Paused { time_ns: 0 });
@@ -65,17 +67,7 @@ impl Recording {
         let flush_every_ns = (u64::from(ranks) * FLUSH_EVERY_NS_A_RANK).clamp(FLUSH_EVERY_NS, MAX_FLUSH_EVERY_NS);
         // Ranks start together, and should not write together.
         let next_flush_ns = start_ns + flush_every_ns - u64::from(rank) * FLUSH_EVERY_NS_A_RANK % flush_every_ns;
-        Recording {
-            sampler,
-            stream,
-            meter,
-            start,
-            link: link.clone(),
-            whole_system,
-            flush_every_ns,
-            next_flush_ns,
-            flushed_samples: 0,
-        }
+        Recording { sampler, stream, meter, start, link: link.clone(), whole_system, flush_every_ns, next_flush_ns }
     }
 
     /// Tells the host, once the workload runs.
@@ -102,11 +94,11 @@ impl Recording {
         self.sampler.catch_up(&mut self.stream);
         let totals = self.totals();
         let samples = self.stream.recorder.encoder.samples();
-        if has_news || samples > self.flushed_samples || !self.stream.thinning.is_near_limit() {
+        if has_news || self.stream.thinning.can_afford_frame(totals.elapsed_ns) {
             self.stream.note(Note::Totals(totals.clone()));
             self.stream.flush();
         }
-        (self.flushed_samples, self.next_flush_ns) = (samples, clock::now_ns() + self.flush_every_ns);
+        self.next_flush_ns = clock::now_ns() + self.flush_every_ns;
         self.link.send(AgentMessage::Progress(Progress { totals, samples, paused: self.meter.is_paused() }));
     }
 
@@ -132,6 +124,7 @@ impl Recording {
     pub fn stop(&mut self, subject: &Subject, living: bool) {
         let elapsed = self.meter.totals(clock::now_ns());
         self.sampler.finish(&mut self.stream);
+        self.stream.stop_waiting_for_tables(u64::MAX);
         let mut totals = Totals { elapsed_ns: elapsed.elapsed_ns, paused_ns: elapsed.paused_ns, ..self.totals() };
         // The kernel splits CPU time by ticks, so only the proportion is taken from there.
         let (user_ns, system_ns) = self.meter.used_until(self.times(subject, living));

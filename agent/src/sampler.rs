@@ -60,6 +60,9 @@ pub trait Sampler {
     /// Records all that has been sampled up to now.
     fn catch_up(&mut self, stream: &mut Stream);
 
+    /// Brings the mappings of a thread's process up to date, where `catch_up` does not.
+    fn learn_code(&mut self, _pid: u32, _tid: u32, _stream: &mut Stream) {}
+
     /// Fills in `cpu_time_ns`, `lost_samples`, `throttles`, `event_counts` and `readings`.
     fn count(&mut self, totals: &mut Totals);
 
@@ -74,11 +77,17 @@ pub fn start(request: &Request) -> Result<Box<dyn Sampler>> {
 fn choose(request: &Request) -> Result<Box<dyn Sampler>> {
     use prof_protocol::Sampler::{Perf, Ptrace};
     let refusal = match request.sampling.sampler {
-        Some(Ptrace) if !request.sampling.events.is_empty() => bail!("--event needs perf events; leave out --sampler ptrace"),
+        Some(Ptrace) if !request.sampling.events.is_empty() => {
+            bail!("--event needs perf events; leave out --sampler ptrace")
+        }
         Some(Ptrace) => return Ok(Box::new(PtraceSampler::start(request, None)?)),
         chosen => match PerfSampler::start(request) {
             Ok(sampler) => return Ok(Box::new(sampler)),
             Err(refusal) if chosen.is_some() || !request.sampling.events.is_empty() => return Err(refusal),
+            // ptrace would show an ordinary user's own processes, and call that the whole system.
+            Err(refusal) if matches!(request.whom, Whom::Everyone) && !rustix::process::geteuid().is_root() => {
+                return Err(refusal);
+            }
             Err(refusal) => refusal,
         },
     };

@@ -133,6 +133,9 @@ impl Session<'_> {
                 return Some(StopReason::Detached);
             }
             Input::Host(HostMessage::Control(control)) => return self.control(control),
+            Input::Host(HostMessage::Tables { module, debug_frame }) => {
+                self.recording.stream.take_tables(&module, debug_frame)
+            }
             Input::Signal(_) | Input::Host(_) => {}
         }
         None

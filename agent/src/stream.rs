@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use prof_protocol::link::AgentLink;
 use prof_protocol::raw::{Ending, Location, ModuleId};
-use prof_protocol::{AgentMessage, Finding, Note};
+use prof_protocol::{AgentMessage, Finding, Module, Note};
 use prof_record::{Recorder, Taken};
+use prof_unwind::Registers;
 use rustc_hash::FxHashMap;
 
 use crate::clock::{self, SECOND_NS};
 use crate::observer::Code;
 use crate::thinning::Thinning;
+use crate::undescribed::{self, Undescribed, Unfinished};
 use crate::waits::Stack;
 use crate::{files, kernel};
 
@@ -26,6 +28,9 @@ pub struct Stream {
     pub foreign_weight: u64,
     /// Where it is wanted: by thread, the stack of its latest sample of CPU time.
     pub latest_stacks: Option<FxHashMap<u32, Stack>>,
+    /// Whether stacks that could not be unwound are shipped as bytes.
+    raw_stacks: bool,
+    undescribed: Undescribed,
     link: AgentLink,
     files: files::Service,
     start_ns: u64,
@@ -41,6 +46,8 @@ impl Stream {
             only_pid: None,
             foreign_weight: 0,
             latest_stacks: None,
+            raw_stacks: false,
+            undescribed: Undescribed::default(),
             link,
             files,
             start_ns,
@@ -64,19 +71,89 @@ impl Stream {
     }
 
     /// `frames` has the innermost first.
-    pub fn record(&mut self, mut taken: Taken, frames: &[Location], ending: Ending) {
+    pub fn record(&mut self, taken: Taken, frames: &[Location], ending: Ending) {
+        if self.admit(taken, frames, ending) {
+            self.flush_if_full();
+        }
+    }
+
+    /// As [`Stream::record`], for a stack that was unwound here and might be again, with better tables.
+    /// `copy` gives the stack's bytes.
+    pub fn record_unwound(
+        &mut self,
+        taken: Taken,
+        (frames, kernel_frames): (&[Location], usize),
+        ending: Ending,
+        registers: &Registers,
+        copy: impl FnOnce() -> Vec<u8>,
+    ) {
+        if !undescribed::lacks_tables(ending) {
+            return self.record(taken, frames, ending);
+        }
+        for module in self.undescribed.questions(frames, &self.recorder) {
+            self.link.send(AgentMessage::WantTables(module));
+        }
+        let sample = || Unfinished {
+            taken,
+            frames: frames.to_vec(),
+            kernel_frames,
+            ending,
+            registers: registers.clone(),
+            stack: copy(),
+        };
+        match (self.undescribed.has_room(), self.raw_stacks) {
+            (true, _) => self.undescribed.hold(sample()),
+            (false, true) => self.record_unfinished(sample()),
+            (false, false) => self.record(taken, frames, ending),
+        }
+    }
+
+    /// The host's answer to `WantTables`.
+    pub fn take_tables(&mut self, module: &Module, debug_frame: Vec<u8>) {
+        self.undescribed.answer(module, debug_frame, &mut self.recorder);
+        self.stop_waiting_for_tables(clock::now_ns());
+    }
+
+    /// Records the samples that will have waited long enough by `time_ns`.
+    pub fn stop_waiting_for_tables(&mut self, time_ns: u64) {
+        self.undescribed.take_ready(time_ns).into_iter().for_each(|sample| self.record_unfinished(sample));
+    }
+
+    /// For before the first flush.
+    pub fn keep_raw_stacks(&mut self) {
+        self.raw_stacks = true;
+        self.note(Note::WithRawStacks);
+    }
+
+    fn record_unfinished(&mut self, sample: Unfinished) {
+        if self.admit(sample.taken, &sample.frames, sample.ending)
+            && self.raw_stacks
+            && undescribed::lacks_tables(sample.ending)
+        {
+            let raw = sample.into_raw(&mut self.recorder);
+            self.note(Note::RawStack(Box::new(raw)));
+        }
+        self.flush_if_full();
+    }
+
+    /// Records the sample, unless it is foreign or thinned away.
+    fn admit(&mut self, mut taken: Taken, frames: &[Location], ending: Ending) -> bool {
         if self.only_pid.is_some_and(|pid| pid != taken.pid) {
             self.foreign_weight += if taken.event == 0 { taken.weight } else { 0 };
-            return;
+            return false;
         }
         if let Some(stacks) = self.latest_stacks.as_mut().filter(|_| taken.event == 0) {
             stacks.entry(taken.tid).or_default().set(frames, ending);
         }
         let Some(factor) = self.thinning.admit(taken.event) else {
-            return;
+            return false;
         };
         taken.weight = taken.weight.saturating_mul(factor);
         self.recorder.record(taken, frames, ending);
+        true
+    }
+
+    fn flush_if_full(&mut self) {
         let encoder = &self.recorder.encoder;
         if encoder.is_full() || encoder.unflushed_bytes() as u64 >= self.thinning.chunk_bytes() {
             self.flush();
@@ -102,6 +179,7 @@ impl Stream {
 
     pub fn flush(&mut self) {
         let now_ns = clock::now_ns();
+        self.stop_waiting_for_tables(now_ns);
         self.offer_modules();
         self.recorder.forget_before(now_ns.saturating_sub(EXITED_THREAD_NS));
         match self.recorder.encoder.flush() {

@@ -6,6 +6,7 @@ use crate::clock;
 
 /// Kept free for the findings and totals at the end.
 const RESERVE_BYTES: u64 = 16 << 10;
+const EMPTY_FRAME_BYTES: u64 = 200;
 const MAX_FACTOR: u64 = 1 << 32;
 /// How much of the past counts in the size of a sample, at each frame.
 const MEMORY: f64 = 0.75;
@@ -27,6 +28,7 @@ struct Block {
 pub struct Thinning {
     limit: Option<u64>,
     written: u64,
+    written_ns: u64,
     factor: u64,
     offered: u64,
     unwritten_samples: u64,
@@ -70,15 +72,21 @@ impl Thinning {
         self.room() / 2
     }
 
-    /// Whether even the few bytes of an empty frame each second are worth saving.
-    pub fn is_near_limit(&self) -> bool {
+    /// A frame has a size of its own. Where those of a run as long again would take much of what
+    /// is left, frames come less often.
+    pub fn can_afford_frame(&self, elapsed_ns: u64) -> bool {
+        let wait_ns = elapsed_ns.saturating_mul(4 * EMPTY_FRAME_BYTES) / self.room();
+        elapsed_ns.saturating_sub(self.written_ns) >= wait_ns
+    }
+
+    fn is_near_limit(&self) -> bool {
         self.limit.is_some_and(|limit| self.written > limit / 2)
     }
 
     /// Past half of the limit, thins so that a run as long again would take half of what is left.
     /// So the limit is never reached, and every phase keeps samples however long the run.
     pub fn wrote(&mut self, bytes: usize, backlog: usize, elapsed_ns: u64) {
-        self.written += bytes as u64;
+        (self.written, self.written_ns) = (self.written + bytes as u64, elapsed_ns);
         self.recent_bytes = self.recent_bytes * MEMORY + bytes as f64;
         self.recent_samples = self.recent_samples * MEMORY + std::mem::take(&mut self.unwritten_samples) as f64;
         let unthinned_bytes = self.offered as f64 * self.recent_bytes / self.recent_samples.max(1.0);

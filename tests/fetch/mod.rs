@@ -3,6 +3,7 @@
 mod cache;
 mod debug_files;
 mod push;
+mod slow_link;
 
 use std::fs::{self, File};
 use std::process::{Child, Command};
@@ -139,37 +140,4 @@ fn a_killed_collection_has_the_modules_that_it_sampled() {
 
     sandbox.sh("rm -r home/.cache target");
     assert!(sandbox.stacks().percent("main;sixty") > 90.0);
-}
-
-#[test]
-fn ctrl_c_skips_a_large_debug_file_and_keeps_the_result() {
-    let sandbox = Sandbox::new();
-    build_shares(&sandbox, "target", "");
-    sandbox.sh("cd target; head -c 40000000 /dev/urandom > noise
-        objcopy --only-keep-debug libshares.so small; objcopy --add-section .noise=noise small libshares.so.debug
-        strip libshares.so");
-    // A link that crawls after 20 MB, for as long as the file `slow` exists.
-    sandbox.write("slow", "");
-    let relay = "import os, time\nsent = 0\nwhile data := os.read(0, 65536):\n    sent += len(data)\n    \
-                 open(1, 'wb', closefd=False).write(data)\n    time.sleep(2 * (sent > 20e6 and os.path.exists('slow')))";
-    sandbox.write("relay.py", relay);
-    let link = sandbox.script("link", r#""$@" | python3 relay.py"#);
-    let target = format!("--target-system exec:{} --target-tmp-dir {}", link.display(), sandbox.path("home").display());
-
-    let mut prof = start(&sandbox, sandbox.prof(&format!("collect {target} -- target/shares 0.3")));
-    let large_draft = || sandbox.sh("find r000hs/modules -name '.draft-*' -size +12M || :");
-    wait_until("prof waits for the file", || log(&sandbox).contains("Ctrl-C skips") && !large_draft().is_empty());
-    sandbox.sh(&format!("kill -INT {}", prof.id()));
-    assert_eq!(prof.wait().unwrap().code(), Some(0), "{}", log(&sandbox));
-    assert!(log(&sandbox).contains("libshares.so.debug: you skipped it"), "{}", log(&sandbox));
-    assert_eq!(large_draft(), "");
-    sandbox.stacks().assert_60_30_10();
-    assert_eq!(symbols_of(&sandbox, "libshares.so")["status"], "exports");
-
-    sandbox.sh("rm slow");
-    sandbox.prof(&format!("finalize {target}")).succeeds();
-    assert_eq!(symbols_of(&sandbox, "libshares.so")["status"], "full");
-    let again = sandbox.prof(&format!("collect -v {target} -- target/shares 0.1")).succeeds();
-    assert!(!fetched(&again, "libshares.so.debug"));
-    assert_eq!(symbols_of(&sandbox, "libshares.so")["status"], "full");
 }

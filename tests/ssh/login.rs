@@ -35,7 +35,9 @@ fn every_key_in_the_ssh_agent_is_tried() {
     let mut agent = sandbox.command("setpriv");
     agent.args(["--pdeathsig", "KILL", "ssh-agent", "-D", "-a"]).arg(&socket).stdout(Stdio::null());
     let mut agent = agent.spawn().unwrap();
-    wait_until("the ssh-agent listens", || sandbox.sh("SSH_AUTH_SOCK=agent ssh-add -l 2>&1 || :").contains("no identities"));
+    wait_until("the ssh-agent listens", || {
+        sandbox.sh("SSH_AUTH_SOCK=agent ssh-add -l 2>&1 || :").contains("no identities")
+    });
     // The right key is the last that the server's six tries allow.
     sandbox.sh(r#"export SSH_AUTH_SOCK=agent
         for n in 1 2 3 4 5; do ssh-keygen -q -t ed25519 -N '' -f wrong$n; ssh-add -q wrong$n; done
@@ -61,7 +63,8 @@ fn an_ssh_agent_that_hangs_is_passed_over() {
 fn a_passphrase_is_asked_for_only_where_the_key_would_do() {
     let sandbox = Sandbox::new();
     let server = Sshd::start(&sandbox);
-    sandbox.sh("ssh-keygen -q -p -a 1 -N 'my phrase' -f ssh/key; ssh-keygen -q -t ed25519 -a 1 -N other -f ssh/useless");
+    sandbox
+        .sh("ssh-keygen -q -p -a 1 -N 'my phrase' -f ssh/key; ssh-keygen -q -t ed25519 -a 1 -N other -f ssh/useless");
     server.configure_client(&format!("IdentityFile {:?}", sandbox.path("ssh/useless")));
     refused(&sandbox, &server.args()).says("needs a passphrase").says("ssh-add");
     let terminal = Terminal::prof(&sandbox, &format!("doctor {}", server.args()));
@@ -69,7 +72,9 @@ fn a_passphrase_is_asked_for_only_where_the_key_would_do() {
     assert!(screen.contains(BUILTIN) && !screen.contains("useless") && !screen.contains("my phrase"), "{screen}");
 
     // This format hides the public half too.
-    sandbox.sh("rm ssh/key; ssh-keygen -q -t ecdsa -m PEM -N 'old phrase' -f ssh/key; mv ssh/key.pub sshd/authorized_keys");
+    sandbox.sh(
+        "rm ssh/key; ssh-keygen -q -t ecdsa -m PEM -N 'old phrase' -f ssh/key; mv ssh/key.pub sshd/authorized_keys",
+    );
     let terminal = Terminal::prof(&sandbox, &format!("doctor {}", server.args()));
     terminal.answer("ssh/key': ", "wrong\n").answer("ssh/key': ", "old phrase\n").exits(0);
 }
@@ -79,12 +84,21 @@ fn a_password_is_typed_on_the_terminal_while_stdin_goes_to_the_workload() {
     for config in ["PasswordAuthentication yes", "KbdInteractiveAuthentication yes\nUsePAM yes"] {
         let sandbox = Sandbox::new();
         // Without Debian's pause after a wrong password.
-        sandbox.write("sshd/pam", "auth required pam_unix.so nodelay\naccount required pam_permit.so\nsession required pam_permit.so\n");
+        sandbox.write(
+            "sshd/pam",
+            "auth required pam_unix.so nodelay\naccount required pam_permit.so\nsession required pam_permit.so\n",
+        );
         let prepare = "mount --bind /run/server/pam /etc/pam.d/sshd";
         let server = Sshd::with(&sandbox, Setup { config, prepare, ..Setup::default() });
         sandbox.write("sshd/authorized_keys", "");
-        let line = format!("echo input | \"$PROF\" collect {} --no-auto-finalize -- tr a-z A-Z", server.args_for("ssh:user@mic0"));
-        let screen = Terminal::run(&sandbox, &line).answer("assword: ", "wrong\n").answer("assword: ", &format!("{PASSWORD}\n")).exits(0);
+        let line = format!(
+            "echo input | \"$PROF\" collect {} --no-auto-finalize -- tr a-z A-Z",
+            server.args_for("ssh:user@mic0")
+        );
+        let screen = Terminal::run(&sandbox, &line)
+            .answer("assword: ", "wrong\n")
+            .answer("assword: ", &format!("{PASSWORD}\n"))
+            .exits(0);
         assert!(screen.contains("INPUT") && !screen.contains(PASSWORD), "{screen}");
     }
 }
@@ -106,7 +120,10 @@ fn ctrl_c_at_a_prompt_leaves_the_terminal_as_it_was() {
     let server = Sshd::with(&sandbox, Setup { config: "PasswordAuthentication yes", ..Setup::default() });
     sandbox.write("sshd/authorized_keys", "");
     for client in ["builtin", "openssh"] {
-        let line = format!("stty -g >before; \"$PROF\" doctor {} --ssh-client {client}; stty -g >after; stty sane", server.args());
+        let line = format!(
+            "stty -g >before; \"$PROF\" doctor {} --ssh-client {client}; stty -g >after; stty sane",
+            server.args()
+        );
         Terminal::run(&sandbox, &line).answer("password: ", "\x03").exits(0);
         sandbox.sh("cmp before after; rm after");
     }

@@ -156,7 +156,9 @@ fn a_broken_config_is_named() {
 #[test]
 fn a_closed_or_silent_port_fails_with_cause_and_remedy() {
     let sandbox = Sandbox::new();
-    let target = |port, client| format!("--target-system ssh:127.0.0.1:{port} --ssh-config none --connect-timeout 1 --ssh-client {client}");
+    let target = |port, client| {
+        format!("--target-system ssh:127.0.0.1:{port} --ssh-config none --connect-timeout 1 --ssh-client {client}")
+    };
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     // The near end of a connection holds a port on which nobody can start to listen.
     let holder = TcpStream::connect(silent.local_addr().unwrap()).unwrap();

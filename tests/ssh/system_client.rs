@@ -27,7 +27,9 @@ fn certificates_vouch_for_host_and_user() {
     let server = Sshd::with(&sandbox, Setup { config, ..Setup::default() });
     sandbox.sh(r#"mv ssh/known_hosts plain; echo "@cert-authority * $(cat sshd/authority.pub)" >ssh/known_hosts"#);
     connects(&sandbox, &server.args(), "@cert-authority");
-    sandbox.sh("mv plain ssh/known_hosts; : >sshd/authorized_keys; ssh-keygen -q -s sshd/authority -I me -n root ssh/key.pub");
+    sandbox.sh(
+        "mv plain ssh/known_hosts; : >sshd/authorized_keys; ssh-keygen -q -s sshd/authority -I me -n root ssh/key.pub",
+    );
     connects(&sandbox, &server.args(), "a user certificate");
 }
 
@@ -46,11 +48,15 @@ fn prompts_work_and_ctrl_c_spares_ssh() {
     let sandbox = Sandbox::new();
     let server = Sshd::with(&sandbox, Setup { config: "PasswordAuthentication yes", ..Setup::default() });
     sandbox.sh("rm ssh/known_hosts ssh/key");
-    server.configure_client(&format!("User user\nControlMaster auto\nControlPersist 100\nControlPath {:?}", sandbox.path("shared")));
+    server.configure_client(&format!(
+        "User user\nControlMaster auto\nControlPersist 100\nControlPath {:?}",
+        sandbox.path("shared")
+    ));
     sandbox.script("target/run.sh", "trap 'echo caught; exit 7' INT; echo READY; while :; do sleep 0.05; done");
     let collect = format!("collect {} -- ./run.sh", server.args());
 
-    let first = Terminal::prof(&sandbox, &collect).answer("yes/no", "yes\n").answer("password: ", &format!("{PASSWORD}\n"));
+    let first =
+        Terminal::prof(&sandbox, &collect).answer("yes/no", "yes\n").answer("password: ", &format!("{PASSWORD}\n"));
     assert_eq!(first.answer("READY", "\x03").exits(7).matches("caught").count(), 1);
     assert_eq!(Terminal::prof(&sandbox, &collect).answer("READY", "\x03").exits(7).matches("caught").count(), 1);
     assert_eq!(sandbox.finding("incomplete-result"), None);

@@ -150,14 +150,17 @@ mod tests {
             fs::write(pmu.join("format").join(field), format!("config:{bits}\n")).unwrap();
         }
         let intel = [0x5e, 0x55, 0x7d, 0x6a, 0x8f].map(|model| ("GenuineIntel", 6, model));
-        for (vendor, cpu_family, model) in intel.into_iter().chain([("AuthenticAMD", 23, 0x31), ("AuthenticAMD", 25, 1)]) {
+        for (vendor, cpu_family, model) in
+            intel.into_iter().chain([("AuthenticAMD", 23, 0x31), ("AuthenticAMD", 25, 1)])
+        {
             let cpuid = format!("{vendor}-{cpu_family}-{model:X}-4");
             let mut perf = Command::new("perf");
             perf.args(["list", "--details", "pmu"]).env("PERF_CPUID", &cpuid).env("SYSFS_PATH", sysfs.path());
             let list = String::from_utf8(perf.output().unwrap().stdout).unwrap();
             for term in x86(vendor, cpu_family, model).unwrap().terms.concat() {
                 let mut words = list.split_whitespace().skip_while(|word| *word != term.name);
-                let fields = words.find(|word| word.contains("event=")).unwrap_or_else(|| panic!("{cpuid} {}", term.name));
+                let fields =
+                    words.find(|word| word.contains("event=")).unwrap_or_else(|| panic!("{cpuid} {}", term.name));
                 let field = |name| {
                     let value = fields.split(['/', ',']).find_map(|field| field.strip_prefix(name)).unwrap_or("0");
                     value.strip_prefix("0x").map_or_else(|| value.parse(), |it| u64::from_str_radix(it, 16)).unwrap()

@@ -53,7 +53,7 @@ impl Extended {
         if poller.due_ns.map_or(!self.paused, |due_ns| is_ending || due_ns <= clock::now_ns()) {
             // For the newest threads and mappings.
             self.sampler.catch_up(stream);
-            poller.look(stream);
+            poller.look(&mut *self.sampler, stream);
         }
         if is_ending {
             poller.stop(stream);

@@ -17,6 +17,7 @@ use crate::clock::{self, MILLISECOND_NS};
 use crate::observer::Change;
 use crate::procfs::Stat;
 use crate::ptrace::{Pace, Stopped, Stopper};
+use crate::sampler::Whom;
 use crate::stream::Stream;
 
 /// A cut sample waits this long for its stand-in, at most.
@@ -38,11 +39,13 @@ struct Watched {
     /// The time of its latest sample, if that was cut and no stop has followed.
     unanswered_ns: Option<u64>,
     stopped_ns: u64,
-    is_untraceable: bool,
+    /// When a stop was last refused, as it is under a debugger.
+    refused_ns: Option<u64>,
 }
 
 pub struct Deep {
     threads: FxHashMap<u32, Watched>,
+    max_threads: usize,
     stopper: Stopper,
     pace: Pace,
     interval_ns: u64,
@@ -65,9 +68,11 @@ impl<M: Memory, F: FnMut(u64)> Memory for Noted<'_, M, F> {
 }
 
 impl Deep {
-    pub fn new(interval_ns: u64, copy_limit: u64) -> Deep {
+    pub fn new(whom: &Whom, interval_ns: u64, copy_limit: u64) -> Deep {
         Deep {
             threads: FxHashMap::default(),
+            // Processes that the user did not name are never stopped.
+            max_threads: if matches!(whom, Whom::Everyone) { 0 } else { MAX_THREADS },
             stopper: Stopper::default(),
             pace: Pace::new(interval_ns.max(MILLISECOND_NS), true),
             interval_ns,
@@ -90,11 +95,13 @@ impl Deep {
         let (kernel_frames, copied_bytes, mut last_read) = (frames.len(), stack.len() as u64, 0);
         let mut memory = Noted(&mut StackCopy { start: registers.sp(), bytes: stack }, |address| last_read = address);
         let ending = stream.recorder.unwind(taken.pid, taken.time_ns, registers, &mut memory, frames);
-        if ending != Ending::StackCut || self.threads.len() >= MAX_THREADS && !self.threads.contains_key(&taken.tid) {
+        if ending != Ending::StackCut
+            || self.threads.len() >= self.max_threads && !self.threads.contains_key(&taken.tid)
+        {
             if let Some(thread) = self.threads.get_mut(&taken.tid) {
                 thread.unanswered_ns = None;
             }
-            return stream.record(taken, frames, ending);
+            return stream.record_unwound(taken, (frames, kernel_frames), ending, registers, || stack.to_vec());
         }
         let thread = self.threads.entry(taken.tid).or_insert_with(|| Watched {
             pid: taken.pid,
@@ -102,7 +109,7 @@ impl Deep {
             pool: Pool::default(),
             unanswered_ns: None,
             stopped_ns: 0,
-            is_untraceable: false,
+            refused_ns: None,
         });
         // The kernel shortens the copy to make room for the rest of the record.
         let is_full = copied_bytes >= self.copy_limit - self.copy_limit / 16;
@@ -115,7 +122,7 @@ impl Deep {
             is_full,
         });
         self.held_frames += frames.len();
-        if !thread.is_untraceable {
+        if thread.refused_ns.is_none_or(|refused_ns| refused_ns + HOLD_NS / 2 < taken.time_ns) {
             thread.unanswered_ns = Some(taken.time_ns);
             self.watch_until_ns =
                 self.watch_until_ns.max(taken.time_ns + WATCH_NS.max(FRESH_INTERVALS * self.interval_ns));
@@ -188,7 +195,7 @@ impl Deep {
             if thread.pid != std::process::id()
                 && Stat::read_thread(thread.pid, tid).is_some_and(|stat| stat.state == b'R')
             {
-                thread.is_untraceable = self.stopper.request(tid).is_err();
+                thread.refused_ns = self.stopper.request(tid).err().map(|_| now_ns);
             }
         }
     }

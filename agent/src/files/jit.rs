@@ -1,7 +1,8 @@
 //! Follows the `/tmp/perf-PID.map` in which a runtime names the code that it generates.
 //!
 //! Anyone can put anything at that path, and the agent may be root. So a map is read only if it is
-//! a regular file with one name, owned by the process's own user, and written since it started.
+//! a regular file with one name, written since the process started, and either its user's own or
+//! root's and readable by all.
 
 use std::fs::{self, File, Metadata};
 use std::os::fd::OwnedFd;
@@ -68,7 +69,9 @@ impl JitProcess {
         let refusal = |why: &dyn std::fmt::Display| format!("it was not read, because {why}");
         let map = reopen(located).map_err(|error| refusal(&error))?;
         let found = map.metadata().map_err(|error| refusal(&error))?;
-        if !self.users.contains(&found.uid()) {
+        // Tools that write a JVM's map hand it to root, for perf's sake.
+        let is_roots_and_public = found.uid() == 0 && found.mode() & libc::S_IROTH != 0;
+        if !self.users.contains(&found.uid()) && !is_roots_and_public {
             return Err(refusal(&format_args!("it belongs to user {}, and the process does not", found.uid())));
         }
         if found.nlink() > 1 {

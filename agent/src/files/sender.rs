@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::thread;
 use std::time::Instant;
 
 use prof_protocol::files::{FileId, MAX_PIECE_BYTES, Piece, PieceKind, Role};
@@ -15,6 +16,7 @@ use crate::kernel::Symbols;
 /// While the workload runs, samples wait behind at most this much.
 const GENTLE_WINDOW: usize = 64 << 10;
 const GENTLE_PIECE_BYTES: usize = 256 << 10;
+const GENTLE_NICENESS: i32 = 10;
 const FULL_WINDOW: usize = 4 << 20;
 const SMALL_FILE_BYTES: u64 = 16 << 20;
 const TAR_BLOCK: usize = 512;
@@ -88,6 +90,23 @@ impl Sender {
 
     /// Waits until the link has taken the piece.
     pub fn send_piece(&mut self) {
+        let is_bulk = |next: &Transfer| next.source.size() > Some(GENTLE_PIECE_BYTES as u64);
+        // A thread cannot regain the priority that it gave up, so a gentle piece gets its own.
+        let was_sent = !self.hurried
+            && self.queue.values().next().is_some_and(is_bulk)
+            && thread::scope(|scope| {
+                let gently = || {
+                    let _ = rustix::process::nice(GENTLE_NICENESS);
+                    self.send_next();
+                };
+                thread::Builder::new().name("files-gentle".into()).spawn_scoped(scope, gently).is_ok()
+            });
+        if !was_sent {
+            self.send_next();
+        }
+    }
+
+    fn send_next(&mut self) {
         let Some((key @ (_, file), mut transfer)) = self.queue.pop_first() else { return };
         let kind = self.read_piece(&mut transfer).unwrap_or_else(|error| {
             self.entry.truncate(TAR_BLOCK);

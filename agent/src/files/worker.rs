@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{io, process, thread};
+use std::{io, process};
 
 use prof_elf::Bytes;
 use prof_protocol::files::{FileId, FileReply, FileRequest, MAX_PIECE_BYTES, Offer, OfferedFile, Role};
@@ -25,7 +25,6 @@ use crate::{procfs, sys};
 const JIT_MAP_INTERVAL: Duration = Duration::from_millis(500);
 /// JIT maps are read no further while this much is waiting for a slow link.
 const MOST_BYTES_IN_MEMORY: usize = 8 << 20;
-const GENTLE_NICENESS: i32 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -65,15 +64,6 @@ impl Worker {
     }
 
     pub fn run(mut self) {
-        // A thread cannot regain the priority that it gave up, so the gentle part has its own.
-        thread::scope(|scope| {
-            let _ = thread::Builder::new().name("files-gentle".into()).spawn_scoped(scope, || {
-                let _ = rustix::process::nice(GENTLE_NICENESS);
-                while self.stage == Stage::Sampling {
-                    self.step();
-                }
-            });
-        });
         while self.stage != Stage::Ended {
             self.step();
         }

@@ -92,7 +92,7 @@ impl PerfSampler {
             paused: request.paused,
             toggled_ns: (is_under_way && plan.watches_switches()).then(clock::now_ns),
             drainer: Drainer::start(&events, rings, &plan, request)?,
-            deep: Deep::new(plan.interval_ns, plan.stack_bytes()),
+            deep: Deep::new(&request.whom, plan.interval_ns, plan.stack_bytes()),
             plan,
             events,
             batch: Batch::default(),

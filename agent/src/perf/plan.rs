@@ -154,10 +154,10 @@ impl Plan {
 
     /// False if the rings are as small as they can be.
     pub fn shrink_rings(&mut self) -> bool {
-        let before = self.ring_bytes();
+        let before = self.ring_bytes() + self.report_ring_bytes();
         let allowed = self.allowed_bytes_a_cpu.take().filter(|&allowed| allowed < self.locked_bytes_a_cpu);
         self.locked_bytes_a_cpu = allowed.unwrap_or(self.locked_bytes_a_cpu / 2);
-        allowed.is_some() || self.ring_bytes() < before
+        allowed.is_some() || self.ring_bytes() + self.report_ring_bytes() < before
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -254,7 +254,8 @@ impl Plan {
         }
         // Waking rarely is cheap, but must leave time to drain the ring.
         let holds_ns = self.ring_bytes() as u64 / self.stack_bytes() * self.interval_ns;
-        attr.wakeup_watermark = self.ring_bytes() as u32 / if holds_ns >= WANTED_RING_NS && !has_company { 3 } else { 4 };
+        attr.wakeup_watermark =
+            self.ring_bytes() as u32 / if holds_ns >= WANTED_RING_NS && !has_company { 3 } else { 4 };
         if self.has(Feature::StackCopies) {
             attr.sample_type |= field::USER_REGISTERS | field::USER_STACK;
             // Newer kernels refuse an ordinary user who leaves kernel call chains on.

@@ -170,11 +170,12 @@ impl Source {
     pub fn explain(&self, error: Errno, with_kernel: bool) -> String {
         let reason = match error {
             Errno::ACCESS | Errno::PERM if !with_kernel => {
-                "it needs the kernel's side; collect as root, or with kernel.perf_event_paranoid at 1 or less".to_owned()
+                "it needs the kernel's side; collect as root, or with kernel.perf_event_paranoid at 1 or less"
+                    .to_owned()
             }
-            Errno::NOENT if Pmus::of_machine().cores().next().is_none() => format!(
-                "{NO_COUNTERS}; software events such as page-faults and context-switches work without them"
-            ),
+            Errno::NOENT if Pmus::of_machine().cores().next().is_none() => {
+                format!("{NO_COUNTERS}; software events such as page-faults and context-switches work without them")
+            }
             Errno::NOENT => "the target's CPU has no such event".to_owned(),
             Errno::NODEV => "the workload may use none of the CPUs that have it".to_owned(),
             Errno::OPNOTSUPP | Errno::INVAL => "the target's kernel cannot take samples of a program on it".to_owned(),
@@ -198,7 +199,8 @@ fn generic(name: &str) -> Option<(String, u32, u64, u64)> {
     if let Some(&(names, kind, config, period)) = GENERIC.iter().find(|(names, ..)| names.contains(&&*lower)) {
         return Some((names[0].to_owned(), kind, config, period));
     }
-    let (cache, rest) = (0..).zip(CACHES).find_map(|(id, it)| Some((id, lower.strip_prefix(it)?.strip_prefix('-')?)))?;
+    let (cache, rest) =
+        (0..).zip(CACHES).find_map(|(id, it)| Some((id, lower.strip_prefix(it)?.strip_prefix('-')?)))?;
     let index = CACHE_OPERATIONS.as_flattened().iter().position(|operation| *operation == rest)? as u64;
     let (operation, is_miss) = (index / 2, index % 2);
     let period = if is_miss == 1 { MISSES } else { ACCESSES };
@@ -276,9 +278,12 @@ mod tests {
     /// Two kinds of core, with AMD's event field, which is in two parts.
     fn hybrid() -> (tempfile::TempDir, Pmus) {
         let root = tempfile::tempdir().unwrap();
-        for (pmu, kind, cpus, loads) in [("cpu_atom", "10", "2-3", "event=0xd0"), ("cpu_core", "4", "0-1", "event=0xcd")] {
+        for (pmu, kind, cpus, loads) in
+            [("cpu_atom", "10", "2-3", "event=0xd0"), ("cpu_core", "4", "0-1", "event=0xcd")]
+        {
             let fields = [("format/event", "config:0-7,32-35"), ("format/umask", "config:8-15")];
-            let others = [("type", kind), ("cpus", cpus), ("format/ldlat", "config1:0-15"), ("events/mem-loads", loads)];
+            let others =
+                [("type", kind), ("cpus", cpus), ("format/ldlat", "config1:0-15"), ("events/mem-loads", loads)];
             for (file, text) in fields.into_iter().chain(others) {
                 let path = root.path().join(pmu).join(file);
                 fs::create_dir_all(path.parent().unwrap()).unwrap();

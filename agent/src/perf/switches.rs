@@ -16,8 +16,13 @@ enum State {
     Unknown,
     Running,
     /// It is charged up to `since_ns`.
-    Waiting { cause: Cause, since_ns: u64 },
-    Exited { time_ns: u64 },
+    Waiting {
+        cause: Cause,
+        since_ns: u64,
+    },
+    Exited {
+        time_ns: u64,
+    },
 }
 
 struct Task {

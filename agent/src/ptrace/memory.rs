@@ -31,6 +31,14 @@ impl RemoteMemory {
         self.read(address, &mut bytes[..size.into()]).then(|| u64::from_le_bytes(bytes))
     }
 
+    /// Up to `length` bytes: as many as are mapped.
+    pub fn bytes_from(&self, start: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        let length = self.file.read_at(&mut bytes, start).unwrap_or(0);
+        bytes.truncate(length);
+        bytes
+    }
+
     /// Up to `length` bytes that end at `end`: as many as are mapped.
     pub fn bytes_below(&self, end: u64, length: u64) -> Vec<u8> {
         let mut lengths = (1..=length / ALIGNMENT).rev().map(|pages| pages * ALIGNMENT).chain([end % ALIGNMENT]);
@@ -50,9 +58,7 @@ impl Memory for RemoteMemory {
     fn read(&mut self, address: u64, into: &mut [u8]) -> bool {
         self.read_window(address, into) || {
             self.start = address - address % ALIGNMENT;
-            self.window.resize(WINDOW_BYTES, 0);
-            let length = self.file.read_at(&mut self.window, self.start).unwrap_or(0);
-            self.window.truncate(length);
+            self.window = self.bytes_from(self.start, WINDOW_BYTES);
             self.read_window(address, into)
         }
     }

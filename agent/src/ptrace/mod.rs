@@ -37,6 +37,8 @@ use crate::stream::Stream;
 const DEFAULT_INTERVAL_NS: u64 = 4 * MILLISECOND_NS;
 /// Below this, a thread would hardly run between its stops.
 const MIN_INTERVAL_NS: u64 = 100_000;
+/// How much is kept of a stack that is to be unwound again.
+const COPIED_STACK_BYTES: usize = 64 << 10;
 /// Looking for running threads takes at most this part of the agent's time.
 const LOOKING_COST_DIVISOR: u64 = 4;
 
@@ -80,10 +82,9 @@ pub fn check(pid: u32) -> Result<()> {
 }
 
 fn fallback_finding(perf_refusal: &anyhow::Error, period_ns: u64) -> Finding {
-    let message = format!(
-        "prof sampled with ptrace, every {} ms and without kernel stacks, because {perf_refusal:#}",
-        period_ns as f64 / MILLISECOND_NS as f64
-    );
+    let interval_ms = period_ns as f64 / MILLISECOND_NS as f64;
+    let message =
+        format!("prof sampled with ptrace, every {interval_ms} ms and without kernel stacks: {perf_refusal:#}");
     Finding::new("fallback-sampler", message)
 }
 
@@ -171,8 +172,9 @@ impl PtraceSampler {
         let (false, Some(name)) = (field("VmSize").is_empty(), procfs::thread_name(thread.pid, thread.pid)) else {
             return;
         };
-        process.is_refused = true;
         let finding = match field("TracerPid") {
+            // Another tracer has just let go.
+            "0" if RemoteMemory::open(tid).is_ok() => return,
             "0" => Finding::new(
                 "setuid",
                 format!(
@@ -184,6 +186,7 @@ impl PtraceSampler {
                 Finding::new("already-traced", format!("{name} ran unsampled while pid {tracer} was tracing it."))
             }
         };
+        process.is_refused = true;
         if self.refused.insert(name) {
             stream.finding(finding);
         }
@@ -209,7 +212,9 @@ impl Sampling {
         }
         self.frames.clear();
         let ending = stream.recorder.unwind(pid, time_ns, &stopped.registers, &mut stopped.memory, &mut self.frames);
-        stream.record(Taken { time_ns, pid, tid, cpu: stat.cpu, event: 0, weight }, &self.frames, ending);
+        let taken = Taken { time_ns, pid, tid, cpu: stat.cpu, event: 0, weight };
+        let copy = || stopped.memory.bytes_from(stopped.registers.sp(), COPIED_STACK_BYTES);
+        stream.record_unwound(taken, (&self.frames, 0), ending, &stopped.registers, copy);
         Some(())
     }
 }
@@ -255,6 +260,13 @@ impl Sampler for PtraceSampler {
     }
 
     fn catch_up(&mut self, _stream: &mut Stream) {}
+
+    fn learn_code(&mut self, pid: u32, tid: u32, stream: &mut Stream) {
+        let Sampling { family, observer, .. } = &mut self.sampling;
+        if let (Some(process), Some(stat)) = (family.processes.get_mut(&pid), Stat::read(tid)) {
+            process.refresh(pid, tid, &stat, &mut News { time_ns: clock::now_ns(), observer, stream });
+        }
+    }
 
     /// The count by process misses children that nobody waited for, and that by thread misses short threads.
     fn count(&mut self, totals: &mut Totals) {

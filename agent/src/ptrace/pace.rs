@@ -2,6 +2,7 @@
 
 /// Stops take at most this part of a thread's time, unless the user chose the interval.
 const COST_DIVISOR: u64 = 28;
+const MAX_COST_NS: u64 = 500_000;
 
 /// An interval that stretches when stops are dear, and varies so as not to beat with the program's own periods.
 pub struct Pace {
@@ -20,7 +21,7 @@ impl Pace {
     /// A thread stood still for this long.
     pub fn spent(&mut self, cost_ns: u64) {
         // The first reading of a module's tables, or the agent's own preemption, is no guide.
-        let cost_ns = cost_ns.min(self.mean_ns() / 4);
+        let cost_ns = cost_ns.min(MAX_COST_NS);
         self.cost_ns = (31 * self.cost_ns + cost_ns) / 32;
     }
 

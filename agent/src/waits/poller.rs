@@ -1,7 +1,8 @@
 //! Waits without any privilege. The scheduler's own sums say how long each thread was off the CPU, and a
 //! look at the blocked threads every few milliseconds says where.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::FileExt;
 
 use prof_protocol::raw::Ending;
@@ -11,6 +12,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::{Account, Cause, Ledger, Seen, Stack, peek};
 use crate::clock::{self, MILLISECOND_NS};
+use crate::sampler::Sampler;
 use crate::stream::Stream;
 
 const SHORTEST_GAP_NS: u64 = 2 * MILLISECOND_NS;
@@ -49,6 +51,8 @@ struct Watched {
     looked_ns: u64,
     /// Where it was last seen blocked.
     stack: Stack,
+    /// Whether `stack` gets a second look, since its code may have been mapped after the last news.
+    is_doubtful: bool,
     /// Time off the CPU that has no stack yet. Negative where a guess was too high.
     owed_ns: i64,
     /// Blocked time of `stack` that is not yet recorded.
@@ -64,6 +68,8 @@ pub struct Poller {
     spare_descriptors: usize,
     /// `None` while sampling is paused.
     pub due_ns: Option<u64>,
+    /// When the looks began or resumed.
+    since_ns: u64,
     was_denied: bool,
 }
 
@@ -77,6 +83,7 @@ impl Poller {
             threads: FxHashMap::default(),
             spare_descriptors: getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 8),
             due_ns: (!paused).then_some(0),
+            since_ns: clock::now_ns(),
             was_denied: false,
         }
     }
@@ -85,13 +92,16 @@ impl Poller {
         self.ledger.into_iter().flat_map(Ledger::events).take(if self.has_sums { 2 } else { 1 })
     }
 
-    pub fn look(&mut self, stream: &mut Stream) {
+    pub fn look(&mut self, sampler: &mut dyn Sampler, stream: &mut Stream) {
         let began_ns = clock::own_cpu_ns();
+        if self.due_ns.is_none() {
+            self.since_ns = clock::now_ns();
+        }
         stream.latest_stacks.get_or_insert_default();
         let mut before = std::mem::take(&mut self.threads);
         for (pid, tid) in stream.recorder.living_threads() {
             let mut thread = before.remove(&tid).unwrap_or_else(|| Watched::new(pid, tid));
-            self.look_at(&mut thread, stream);
+            self.look_at(&mut thread, sampler, stream);
             self.threads.insert(tid, thread);
         }
         for mut gone in before.into_values() {
@@ -110,14 +120,19 @@ impl Poller {
         self.due_ns = None;
     }
 
-    fn look_at(&mut self, thread: &mut Watched, stream: &mut Stream) {
+    fn look_at(&mut self, thread: &mut Watched, sampler: &mut dyn Sampler, stream: &mut Stream) {
         let sums = if self.has_sums { thread.read_sums(self.threads.len() < self.spare_descriptors) } else { None };
         let now_ns = clock::now_ns();
+        if let (None, Some(Sums { running_ns, runnable_ns, .. })) = (thread.sums, sums)
+            && running_ns + runnable_ns < now_ns - self.since_ns
+        {
+            // It was born since the looks began, so all its sums count.
+            (thread.sums, thread.looked_ns) = (Some(Sums::default()), now_ns - running_ns - runnable_ns);
+        }
         let (gap_ns, earlier) = (now_ns - thread.looked_ns, std::mem::replace(&mut thread.sums, sums));
         let was_blocked = thread.seen == Seen::Blocked;
-        // Its code may have been mapped since the last news of that.
-        let is_doubtful = was_blocked && thread.stack.ending == Ending::UnknownCode;
-        if sums.is_some() && sums == earlier && thread.seen != Seen::Unsure && !is_doubtful {
+        let has_not_run = sums.is_some() && sums == earlier;
+        if has_not_run && thread.seen != Seen::Unsure && !thread.is_doubtful {
             thread.looked_ns = now_ns;
             if was_blocked {
                 thread.unrecorded_ns += gap_ns;
@@ -130,9 +145,12 @@ impl Poller {
             return;
         }
         let mut stack = Stack::default();
+        sampler.learn_code(thread.account.pid, thread.account.tid, stream);
         let seen = peek(&mut thread.account, &mut stack, stream);
         let is_blocked = seen == Seen::Blocked;
-        if is_blocked && stack.frames.is_empty() && !std::mem::replace(&mut self.was_denied, true) {
+        thread.is_doubtful = is_blocked && stack.ending == Ending::UnknownCode && !has_not_run;
+        if is_blocked && stack.frames.is_empty() && !self.was_denied && is_denied(&thread.account) {
+            self.was_denied = true;
             stream.finding(denied());
         }
         let step = sums.zip(earlier).map_or(Sums::default(), |(now, then)| Sums {
@@ -182,6 +200,7 @@ impl Watched {
             seen: Seen::Unsure,
             looked_ns: clock::now_ns(),
             stack: Stack::default(),
+            is_doubtful: false,
             owed_ns: 0,
             unrecorded_ns: 0,
         }
@@ -207,6 +226,12 @@ impl Watched {
             ledger.charge(&mut self.account, Cause::Blocked, length_ns, self.looked_ns, &self.stack, stream);
         }
     }
+}
+
+/// A thread that is exiting has no stack either.
+fn is_denied(account: &Account) -> bool {
+    let refusal = fs::read(format!("/proc/{}/task/{}/syscall", account.pid, account.tid));
+    refusal.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
 fn denied() -> Finding {

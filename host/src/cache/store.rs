@@ -29,6 +29,7 @@ pub struct Store {
     modules: PathBuf,
     cache: Option<(UserCache, PathBuf)>,
     cache_grew: AtomicBool,
+    target: String,
 }
 
 /// A file under the name of an identity. Its content may still be damaged or forged.
@@ -47,12 +48,18 @@ impl Store {
     /// For files that come from `target`, whatever target the result names.
     pub fn for_target(result: &ResultDir, target: &str) -> Store {
         let cache = UserCache::locate().map(|cache| (cache.clone(), cache.folder_of_target(target)));
-        Store { modules: result.modules_dir(), cache, cache_grew: AtomicBool::new(false) }
+        Store { modules: result.modules_dir(), cache, cache_grew: AtomicBool::new(false), target: target.to_owned() }
     }
 
     #[cfg(test)]
     pub fn without_cache(result: &ResultDir) -> Store {
-        Store { cache: None, ..Store::open(result) }
+        let mut store = Store::open(result);
+        store.cache = None;
+        store
+    }
+
+    pub fn target(&self) -> &str {
+        &self.target
     }
 
     /// The result's folder, and the target's in the cache.
@@ -198,6 +205,12 @@ impl Store {
             Err(_) => create_private(&self.modules)?,
         }
         Ok(&self.modules)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.trim_cache();
     }
 }
 

@@ -21,3 +21,31 @@ pub fn unpack(file: &[u8]) -> io::Result<Option<Vec<u8>>> {
     }
     Ok(Some(content))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    fn output_of(script: &str) -> Vec<u8> {
+        Command::new("sh").args(["-ec", script]).output().unwrap().stdout
+    }
+
+    #[test]
+    fn each_format_unpacks_whole_or_not_at_all() {
+        let original = output_of("seq 5000");
+        assert_eq!(unpack(&original).unwrap(), None);
+        for tool in ["xz --check=crc32", "zstd", "gzip"] {
+            let packed = output_of(&format!("seq 5000 | {tool}"));
+            assert_eq!(unpack(&packed).unwrap().unwrap(), original, "{tool}");
+            assert!(unpack(&packed[..packed.len() / 2]).is_err(), "{tool}");
+        }
+    }
+
+    #[test]
+    fn a_bomb_is_refused() {
+        let error = unpack(&output_of("head -c 100M /dev/zero | zstd -1")).unwrap_err();
+        assert!(error.to_string().contains("limit of 64 MB"));
+    }
+}

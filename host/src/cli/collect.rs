@@ -90,6 +90,9 @@ pub struct Args {
     /// Look for modules and debug files in this folder of the host, recursively
     #[arg(long, value_name = "DIR", help_heading = "Finalizing")]
     search_dir: Vec<PathBuf>,
+    /// Keep the memory of stacks that cannot be unwound now, for `finalize` to unwind with debug files that come later
+    #[arg(long, help_heading = "Finalizing")]
+    raw_stacks: bool,
     /// Look for source files in this folder of the host
     #[arg(long, value_name = "DIR", help_heading = "Finalizing")]
     source_search_dir: Vec<PathBuf>,
@@ -149,7 +152,7 @@ fn job(args: Args) -> Result<Job> {
             sampler,
             interval_ns: args.sampling_interval,
             events: args.event,
-            raw_stacks: false,
+            raw_stacks: args.raw_stacks,
         },
         whole_system: args.analyze_system,
         follow_children: !args.no_follow_child,

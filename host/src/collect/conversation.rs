@@ -45,6 +45,7 @@ pub struct Conversation {
     link: HostLink,
     events: Receiver<Event>,
     result: ResultDir,
+    search: std::sync::Arc<crate::locate::SearchDirs>,
     /// `None` after a failed write.
     raw: Option<File>,
     listener: Listener,
@@ -80,6 +81,7 @@ impl Conversation {
             link: link.clone(),
             events,
             result: result.clone(),
+            search: job.finalize.search.clone(),
             raw: Some(raw),
             listener,
             look_every: look_every.max(LOOK_EVERY),
@@ -187,6 +189,7 @@ impl Conversation {
                 }
             }
             AgentMessage::Notice(notice) => self.say_once(notice),
+            AgentMessage::WantTables(module) => super::tables::answer(module, self.search.clone(), self.link.clone()),
             _ => {}
         }
     }

@@ -5,6 +5,7 @@ mod inherited;
 mod rank;
 mod signals;
 mod stdio;
+mod tables;
 
 use std::fs::File;
 use std::io;

@@ -1,8 +1,8 @@
 //! Answers the agent's offers, and takes in the files that it asked for.
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::thread;
@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use prof_elf::Bytes;
 use prof_protocol::files::{
-    FileId, FileReply, FileRequest, MAX_BUILD_ID_BYTES, MAX_PIECE_BYTES, Offer, OfferedFile, Piece, PieceKind, Role,
+    FileId, FileReply, FileRequest, MAX_BUILD_ID_BYTES, Offer, OfferedFile, Piece, PieceKind, Role,
 };
 use prof_protocol::link::{HostLink, Stream};
 use prof_protocol::{HostMessage, Identity, Module, ModuleKind};
@@ -24,6 +24,8 @@ use crate::locate::{Finder, SearchDirs, Trail};
 use crate::result::ResultDir;
 use crate::symbolize;
 
+/// Between steps, progress is shown and Ctrl-C is heeded.
+const COPY_STEP_BYTES: usize = 8 << 20;
 const LINK_LOST: &str = "the connection was lost";
 
 pub struct Intake {
@@ -39,7 +41,7 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(link: HostLink, result: &ResultDir, store: Store, search: Arc<SearchDirs>, local: bool) -> Intake {
-        let ledger = Mutex::new(Ledger::new(store.free_space()));
+        let ledger = Mutex::new(Ledger::new(store.target(), store.free_space()));
         let finder = Finder::new(result, Arc::clone(&search));
         Intake { store, local, link, search, finder, ledger, done: Condvar::new(), stream_reader: Once::new() }
     }
@@ -138,11 +140,9 @@ impl Intake {
             let source = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
             let before = source.metadata()?;
             ensure!(before.is_file() && before.len() == size, "the descriptor is another file's");
-            let mut buffer = vec![0; size.min(MAX_PIECE_BYTES as u64 / 4) as usize];
-            for offset in (0..size).step_by(buffer.len().max(1)) {
-                buffer.truncate((size - offset).try_into().unwrap_or(usize::MAX));
-                source.read_exact_at(&mut buffer, offset)?;
-                self.ledger().write(file.id, &buffer, &self.store)?;
+            for offset in (0..size).step_by(COPY_STEP_BYTES) {
+                let length = (size - offset).min(COPY_STEP_BYTES as u64);
+                self.ledger().write(file.id, (&source).take(length), length, &self.store)?;
             }
             ensure!(source.metadata()?.modified()? == before.modified()?, "it changed");
             Ok(())
@@ -177,7 +177,7 @@ impl Intake {
     fn take(&self, Piece { file, kind }: Piece, bytes: &[u8]) -> bool {
         let written = match kind {
             PieceKind::Void => Err(anyhow!("{:.200}", String::from_utf8_lossy(bytes))),
-            PieceKind::More | PieceKind::Last => self.ledger().write(file, bytes, &self.store),
+            PieceKind::More | PieceKind::Last => self.ledger().write(file, bytes, bytes.len() as u64, &self.store),
         };
         if kind != PieceKind::More || written.is_err() {
             self.conclude(file, written);

@@ -1,7 +1,7 @@
 //! What the fetcher still waits for, what it may still write, and what went wrong.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +11,7 @@ use prof_protocol::{Finding, Module, OsBytes};
 use tempfile::NamedTempFile;
 
 use crate::cache::Store;
+use crate::ui;
 
 const MAX_FILE_BYTES: u64 = 64_000_000_000;
 const MAX_FILES: u64 = 500_000;
@@ -54,14 +55,16 @@ pub struct Ledger {
     /// The bytes that may still be written.
     allowance: u64,
     current: OsBytes,
+    target: String,
     /// Paths by what went wrong with them.
     problems: BTreeMap<String, Vec<OsBytes>>,
 }
 
 impl Ledger {
     /// Whatever the target offers, it gets at most half of the free space.
-    pub fn new(free_space: Option<u64>) -> Ledger {
-        Ledger { allowance: free_space.map_or(MAX_FILE_BYTES, |free| free / 2), ..Ledger::default() }
+    pub fn new(target: &str, free_space: Option<u64>) -> Ledger {
+        let allowance = free_space.map_or(MAX_FILE_BYTES, |free| free / 2);
+        Ledger { target: target.to_owned(), allowance, ..Ledger::default() }
     }
 
     pub fn is_done(&self) -> bool {
@@ -83,9 +86,8 @@ impl Ledger {
         Ok(())
     }
 
-    /// Appends to an expected file.
-    pub fn write(&mut self, id: FileId, bytes: &[u8], store: &Store) -> Result<()> {
-        let length = bytes.len() as u64;
+    /// Appends the `length` bytes of `source` to an expected file. From a file, the kernel copies or clones them.
+    pub fn write(&mut self, id: FileId, mut source: impl Read, length: u64, store: &Store) -> Result<()> {
         if self.expected.get(&id).is_some_and(|expected| expected.file.size.is_none()) {
             self.spend(length)?;
         }
@@ -96,7 +98,8 @@ impl Ledger {
             Some(draft) => draft,
             none => none.insert(store.draft().context("it cannot be stored")?),
         };
-        draft.as_file_mut().write_all(bytes).context("it cannot be stored")?;
+        let copied = io::copy(&mut source, draft.as_file_mut()).context("it cannot be stored")?;
+        ensure!(copied == length, "it is shorter than announced");
         self.current.clone_from(&expected.file.path);
         self.received += length;
         self.activity += length;
@@ -130,7 +133,7 @@ impl Ledger {
             return;
         }
         self.given_up = true;
-        let remedy = "`prof finalize --target-system SPEC` fetches the rest";
+        let remedy = format!("`prof finalize --target-system {}` fetches the rest", ui::shell_word(&self.target));
         let mut lost: Vec<OsBytes> =
             std::mem::take(&mut self.expected).into_values().map(|lost| lost.file.path).collect();
         if lost.is_empty() {
@@ -139,13 +142,14 @@ impl Ledger {
         self.problems.entry(format!("{why}; {remedy}")).or_default().extend(lost);
     }
 
-    pub fn findings(&self) -> Vec<Finding> {
+    /// Each starts with `lead`.
+    pub fn findings(&self, lead: &str) -> Vec<Finding> {
         let finding = |(why, paths): (&String, &Vec<OsBytes>)| {
             let mut names: Vec<String> = paths.iter().take(MOST_PROBLEMS_SHOWN).map(OsBytes::to_string).collect();
             if paths.len() > names.len() {
                 names.push(format!("and {} more", paths.len() - names.len()));
             }
-            Finding::new("files-not-fetched", format!("Not fetched: {}: {why}.", names.join(", ")))
+            Finding::new("files-not-fetched", format!("{lead} {}: {why}.", names.join(", ")))
         };
         self.problems.iter().map(finding).collect()
     }

@@ -62,7 +62,12 @@ impl Fetcher {
 
     /// Waits for the files that are still to come, unless `skip` says to go on without them.
     pub fn finish(self, skip: &dyn Fn() -> bool) -> Vec<Finding> {
-        let _phase = tracing::info_span!("fetch").entered();
+        self.wait(skip);
+        // These findings stay with the result, so they must hold after a later fetch too.
+        self.intake.ledger().findings("The collection did not fetch")
+    }
+
+    fn wait(&self, skip: &dyn Fn() -> bool) {
         let started = Instant::now();
         let mut bar: Option<ProgressBar> = None;
         let (mut last_activity, mut stalled) = (0, Duration::ZERO);
@@ -97,7 +102,6 @@ impl Fetcher {
             let plural = if files == 1 { "" } else { "s" };
             ui::say(format_args!("Fetched {files} file{plural} ({}) from the target", DecimalBytes(ledger.received)));
         }
-        ledger.findings()
     }
 }
 
@@ -116,6 +120,7 @@ pub fn from_target(
     search: Arc<SearchDirs>,
     modules: &[Module],
 ) -> Result<()> {
+    let _phase = tracing::info_span!("fetch").entered();
     let (sender, replies) = mpsc::channel();
     let sender = Arc::new(Mutex::new(Some(sender)));
     let agent = transport::open(target, options, move |message| {
@@ -133,9 +138,9 @@ pub fn from_target(
     let interrupted = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register_conditional_default(libc::SIGINT, Arc::clone(&interrupted))?;
     signal_hook::flag::register(libc::SIGINT, Arc::clone(&interrupted))?;
-    let findings = fetcher.finish(&|| interrupted.load(Ordering::Relaxed));
+    fetcher.wait(&|| interrupted.load(Ordering::Relaxed));
     interrupted.store(true, Ordering::Relaxed);
     agent.close();
-    findings.iter().for_each(|finding| ui::say(&finding.message));
+    fetcher.intake.ledger().findings("Could not fetch").iter().for_each(|finding| ui::say(&finding.message));
     Ok(())
 }

@@ -7,6 +7,7 @@ mod events;
 mod merge;
 mod names;
 mod output;
+mod raw_stacks;
 mod spill;
 mod stream;
 mod tree;
@@ -18,11 +19,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use prof_protocol::Module;
-use prof_protocol::raw::{LocationId, TICK_NS};
+use prof_protocol::raw::{Decoder, LocationId, TICK_NS};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::hpc::vectors::Survey;
-use crate::locate::SearchDirs;
+use crate::locate::{Finder, SearchDirs};
 use crate::numbering::Numbering;
 use crate::profile::{Meta, Profile, Run, Unreadable, Writer};
 use crate::result::ResultDir;
@@ -74,7 +75,7 @@ pub fn run(result: &ResultDir, options: &Options) -> Result<Profile> {
     let cannot_write = || format!("cannot write the profile in {}; make room there", output.folder().display());
 
     let mut merger = Merger::new(output.folder());
-    let run = read_streams(&paths, &mut merger)?;
+    let run = read_streams(&paths, &Finder::new(result, options.search.clone()), &mut merger)?;
     let Merger { modules, sites, threads, tracks, tree, spill, .. } = merger;
     let (sites, tracks) = (sites.into_values(), tracks.into_values());
     let symbolizer = Symbolizer::new(result, options.search.clone())?;
@@ -132,7 +133,7 @@ fn streams(result: &ResultDir) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn read_streams(paths: &[PathBuf], merger: &mut Merger) -> Result<Run> {
+fn read_streams(paths: &[PathBuf], finder: &Finder, merger: &mut Merger) -> Result<Run> {
     let _phase = tracing::info_span!("read samples").entered();
     let bytes: u64 = paths.iter().filter_map(|path| fs::metadata(path).ok()).map(|file| file.len()).sum();
     let progress = (bytes >= NOTICEABLE_BYTES).then(|| ui::spinner("Reading samples"));
@@ -140,11 +141,16 @@ fn read_streams(paths: &[PathBuf], merger: &mut Merger) -> Result<Run> {
     let mut samples_read = 0;
     for (index, path) in paths.iter().enumerate() {
         let mut translator = merger.translator(index as u32);
+        let unwound = raw_stacks::unwind(path, finder).with_context(|| format!("cannot read {}", path.display()))?;
         let (stream, _) = stream::read(path, |samples, definitions| {
             samples_read += samples.len();
             progress.iter().for_each(|progress| progress.set_message(samples_read.to_string()));
-            translator.add(samples, definitions)
+            if unwound.is_some() { Ok(()) } else { translator.add(samples, definitions) }
         })?;
+        let mut decoder = Decoder::new(unwound.as_deref().unwrap_or_default());
+        while let Some(batch) = decoder.next_batch()? {
+            translator.add(&batch.samples, decoder.definitions())?;
+        }
         streams.push(stream);
     }
     Ok(Run::new(streams))

@@ -54,5 +54,6 @@ fn take_note(stream: &mut Stream, note: Note) {
         }
         Note::Finding(finding) => stream.findings.push(finding),
         Note::End(end) => stream.end = Some(end),
+        Note::WithRawStacks | Note::RawStack(_) => {}
     }
 }

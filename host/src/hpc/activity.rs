@@ -1,5 +1,7 @@
 //! What each sample's thread was doing: the program's work, or waiting in a runtime.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
 use super::roles::{self, Role};
@@ -10,11 +12,17 @@ use crate::query::{Query, Selection};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Activity {
     /// Outside any parallel region, in or under `function`.
-    Alone { function: u32 },
+    Alone {
+        function: u32,
+    },
     /// In the parallel region whose body is `region`.
-    Parallel { region: u32 },
+    Parallel {
+        region: u32,
+    },
     OpenMpRuntime,
-    Mpi { call: u32 },
+    Mpi {
+        call: u32,
+    },
 }
 
 impl Activity {
@@ -30,14 +38,15 @@ pub(super) struct Activities<'a> {
     pub by_stack: Vec<Activity>,
     /// The nanoseconds of each thread and activity.
     pub times: Vec<(u32, Activity, u64)>,
-    /// The function that starts each region, which only the starting thread's stacks show.
-    pub starters: FxHashMap<u32, u32>,
+    /// Each region with a function that starts it, which only the starting thread's stacks show. Regions that
+    /// end by jumping to one function have that as their body, and several starters.
+    pub starters: BTreeSet<(u32, u32)>,
 }
 
 impl<'a> Activities<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let columns = profile.columns();
-        let (roles, mut starters) = (roles::roles(&columns), FxHashMap::default());
+        let (roles, mut starters) = (roles::roles(&columns), BTreeSet::new());
         let outlined: Vec<bool> = columns.functions.iter().map(|it| roles::is_outlined(columns.str(it.name))).collect();
         let stacks = 0..columns.stack_count() as u32;
         let by_stack: Vec<_> = stacks.map(|it| activity(&columns, it, &roles, &outlined, &mut starters)).collect();
@@ -67,7 +76,7 @@ fn activity(
     stack: u32,
     roles: &[Role],
     outlined: &[bool],
-    starters: &mut FxHashMap<u32, u32>,
+    starters: &mut BTreeSet<(u32, u32)>,
 ) -> Activity {
     let (mut innermost, mut call, mut region, mut starter) = (None, None, None, None);
     // The program's outermost function so far, if no runtime has been seen to call it.

@@ -39,12 +39,14 @@ impl CounterMetrics {
         let cycles = || total(Cycles);
         // Without cycles, no counter works, and that is the better reason.
         let giga = |flops: Figure| Measured(cycles().and(ratio(flops, Ok(active_ns(run) as f64))));
-        let by_precision = |single_weight: f64| -> Figure { Ok(total(DoubleFlops)? + single_weight * total(SingleFlops)?) };
+        let by_precision =
+            |single_weight: f64| -> Figure { Ok(total(DoubleFlops)? + single_weight * total(SingleFlops)?) };
         let flops = |single_weight| by_precision(single_weight).or_else(|reason| total(Flops).map_err(|_| reason));
         let first = run.streams.iter().find_map(processor);
         let peak = first.and_then(|it| it.peak_flops).ok_or("prof does not know this CPU's peak".to_owned());
         let capacity = cycles().and_then(|cycles| Ok(cycles * f64::from(peak?)));
-        let counters = run.streams.iter().filter_map(|stream| stream.totals.as_ref()).flat_map(|it| &it.readings.counters);
+        let counters =
+            run.streams.iter().filter_map(|stream| stream.totals.as_ref()).flat_map(|it| &it.readings.counters);
         let shares = counters.filter(|it| it.enabled_ns > 0).map(|it| share(it.running_ns, it.enabled_ns));
         CounterMetrics {
             cpu_family: first.and_then(|it| it.family.clone()),

@@ -29,6 +29,9 @@ use crate::query::seconds;
 /// With fewer samples, a share would be noise.
 const ENOUGH_SAMPLES: u64 = 20;
 
+/// A failed workload that waited longer than this had got past its start.
+const LONGEST_START_S: f64 = 0.5;
+
 /// A value, or why there is none. In JSON, the reason is in `unavailable` and the value is `null`.
 #[derive(Clone, Debug)]
 pub struct Measured<T>(pub Result<T, String>);
@@ -88,13 +91,14 @@ impl Metrics {
         match profile.run().start().map(|start| start.analysis) {
             Some(Analysis::Threading) => {
                 let threading = Threading::new(profile);
-                let has_waited = threading.blocked_s >= seconds(ENOUGH_SAMPLES * 1_000_000);
+                let has_waited = threading.blocked_s >= LONGEST_START_S;
                 let threading = Some(threading).filter(|_| has_samples || has_waited || !failed);
                 metrics.threading = Some(Measured(threading.ok_or_else(|| too_short.to_owned())));
             }
             Some(Analysis::HpcPerformance) => {
                 let performance = has_samples.then(|| Performance::new(profile));
                 findings.extend(performance.iter().flat_map(|it| findings::of(it, profile.run())));
+                findings.sort_by_key(|finding| ["missing-symbols", "truncated-stacks"].contains(&&*finding.id));
                 metrics.fp_mix = performance.as_ref().and_then(|it| Some(it.vectorization.value()?.mix));
                 metrics.hpc = Some(Measured(performance.ok_or_else(|| too_short.to_owned())));
             }
@@ -148,5 +152,7 @@ fn heaviest<K: Ord>(times: impl IntoIterator<Item = (K, u64)>, limit: usize) -> 
 
 fn heaviest_functions<'a>(times: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<Timed> {
     let timed = |(function, ns): (&str, u64)| Timed { function: function.to_owned(), seconds: seconds(ns) };
-    heaviest(times, 3).into_iter().map(timed).collect()
+    let heaviest = heaviest(times, 3);
+    let least_ns = heaviest.first().map_or(0, |&(_, ns)| ns / 50);
+    heaviest.into_iter().filter(|&(_, ns)| ns >= least_ns).map(timed).collect()
 }

@@ -45,7 +45,8 @@ impl Mpi {
     pub(super) fn new(activities: &Activities) -> Result<Mpi, &'static str> {
         let (columns, run) = (activities.profile.columns(), activities.profile.run());
         // A rank that gave no sample did no work, and counts in the mean.
-        let silent = run.streams.iter().filter_map(|it| Some((it.rank()?, Sums { host: it.host(), ..Sums::default() })));
+        let silent =
+            run.streams.iter().filter_map(|it| Some((it.rank()?, Sums { host: it.host(), ..Sums::default() })));
         let (mut ranks, mut calls) = (silent.collect::<BTreeMap<u32, Sums>>(), Vec::new());
         for &(thread, activity, ns) in &activities.times {
             let Some(rank) = activities.rank_of(thread) else { continue };

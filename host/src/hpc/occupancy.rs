@@ -7,8 +7,8 @@ use prof_protocol::Processor;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::activity::{Activities, Activity};
 use super::active_ns;
+use super::activity::{Activities, Activity};
 use crate::numbering::Numbering;
 use crate::profile::Stream;
 use crate::query::{Selection, seconds, share};
@@ -50,16 +50,19 @@ impl Utilization {
             let Some(start) = &stream.start else { continue };
             let (counts, layout) = hosts.entry(host).or_default();
             let logical = u64::from(start.target.logical_cpus);
-            *counts = [start.target.physical_cores.into(), logical, logical.min(counts[2] + u64::from(start.usable_cpus))];
+            *counts =
+                [start.target.physical_cores.into(), logical, logical.min(counts[2] + u64::from(start.usable_cpus))];
             *layout = layout.or(processor(stream));
         }
-        let core = |host, cpu: u32| hosts.get(&host).and_then(|it| it.1?.cores.get(cpu as usize).copied()).unwrap_or(cpu);
+        let core =
+            |host, cpu: u32| hosts.get(&host).and_then(|it| it.1?.cores.get(cpu as usize).copied()).unwrap_or(cpu);
         let is_work = |stack: u32| activities.by_stack[stack as usize].is_work();
         let mut cores: FxHashMap<_, Vec<Span>> = FxHashMap::default();
         for ((host, cpu), spans) in busy_spans(&activities.selection, |stream| host_of[stream as usize], is_work) {
             cores.entry((host, core(host, cpu))).or_default().extend(spans);
         }
-        let core_ns = cores.values().flat_map(|spans| time_by_count(spans).into_iter().skip(1)).fold(0, u64::saturating_add);
+        let core_ns =
+            cores.values().flat_map(|spans| time_by_count(spans).into_iter().skip(1)).fold(0, u64::saturating_add);
 
         let work_ns = activities.total_ns(Activity::is_work);
         let openmp_ns = activities.total_ns(|it| it == Activity::OpenMpRuntime);

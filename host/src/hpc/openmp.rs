@@ -91,7 +91,9 @@ fn teams<'a>(activities: &Activities<'a>) -> Vec<Team<'a>> {
         let team = teams.entry((thread.stream, thread.pid)).or_default();
         team.rank = team.rank.or(activities.rank_of(id));
         match activity {
-            Activity::Alone { function } if thread.tid == thread.pid => team.serial.push((name_of(&columns, function), ns)),
+            Activity::Alone { function } if thread.tid == thread.pid => {
+                team.serial.push((name_of(&columns, function), ns))
+            }
             Activity::Parallel { region } => *team.work.entry(region).or_default().entry(thread.tid).or_default() += ns,
             _ => {}
         }
@@ -128,8 +130,8 @@ fn regions(activities: &Activities, teams: &[Team]) -> Vec<Region> {
 fn region_name(activities: &Activities, body: u32) -> String {
     let columns = activities.profile.columns();
     let name = name_of(&columns, body);
-    match activities.starters.get(&body).filter(|_| name.starts_with('.') || !is_outlined(name)) {
-        Some(&starter) => format!("{name} in {}", name_of(&columns, starter)),
-        None => name.to_owned(),
-    }
+    let starters = activities.starters.range((body, 0)..=(body, u32::MAX)).take(3);
+    let starters: Vec<&str> = starters.map(|&(_, starter)| name_of(&columns, starter)).collect();
+    let says_where = is_outlined(name) && !name.starts_with('.');
+    if says_where || starters.is_empty() { name.to_owned() } else { format!("{name} in {}", starters.join(", ")) }
 }

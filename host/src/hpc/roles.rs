@@ -12,8 +12,19 @@ pub(super) enum Role {
 }
 
 const SYSTEM_LIBRARIES: &[&str] = &[
-    "libc", "libpthread", "libm", "libmvec", "librt", "libdl", "ld", "libgcc_s", "libstdc++", "libc++", "libgfortran",
-    "[vdso]", "[unknown]",
+    "libc",
+    "libpthread",
+    "libm",
+    "libmvec",
+    "librt",
+    "libdl",
+    "ld",
+    "libgcc_s",
+    "libstdc++",
+    "libc++",
+    "libgfortran",
+    "[vdso]",
+    "[unknown]",
 ];
 const OPENMP_LIBRARIES: &[&str] = &["libgomp", "libomp", "libomp5", "libiomp5", "libnvomp"];
 const MPI_LIBRARIES: &[&str] = &["libmpi", "libopen-pal", "libopen-rte", "libpmix", "libmca_", "mca_"];
@@ -22,13 +33,44 @@ const MPI_LIBRARIES: &[&str] = &["libmpi", "libopen-pal", "libopen-rte", "libpmi
 const OPENMP_NAMES: &[&str] = &["GOMP_", "gomp_", "__kmp", "kmp_flag", "bool __kmp", "void __kmp", "bool kmp_flag"];
 const MPI_NAMES: &[&str] = &["MPI_", "PMPI_"];
 const SYSTEM_NAMES: &[&str] = &[
-    "pthread_", "__pthread", "___pthread", "__lll_", "__futex", "__libc_", "__GI_", "__syscall", "__internal_syscall",
-    "__timedwait", "__gthread", "futex_wa", "std::", "<std::", "core::", "<core::", "void std::", "runtime.", "sync.",
-    "syscall.", "internal/", "parking_lot",
+    "pthread_",
+    "__pthread",
+    "___pthread",
+    "__lll_",
+    "__futex",
+    "__libc_",
+    "__GI_",
+    "__syscall",
+    "__internal_syscall",
+    "__timedwait",
+    "__gthread",
+    "futex_wa",
+    "std::",
+    "<std::",
+    "core::",
+    "<core::",
+    "void std::",
+    "runtime.",
+    "sync.",
+    "syscall.",
+    "internal/",
+    "parking_lot",
 ];
 const SYSTEM_CALLS: &[&str] = &[
-    "syscall", "sched_yield", "clock_nanosleep", "nanosleep", "usleep", "sleep", "read", "write", "poll", "select",
-    "epoll_wait", "wait4", "waitpid", "sem_wait",
+    "syscall",
+    "sched_yield",
+    "clock_nanosleep",
+    "nanosleep",
+    "usleep",
+    "sleep",
+    "read",
+    "write",
+    "poll",
+    "select",
+    "epoll_wait",
+    "wait4",
+    "waitpid",
+    "sem_wait",
 ];
 
 pub(super) fn starts_with_any(name: &str, starts: &[&str]) -> bool {

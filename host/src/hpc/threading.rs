@@ -30,7 +30,7 @@ const KINDS: &[(WaitKind, &[&str])] = &[
     (WaitKind::Io, &["io_schedule", "filemap_fault", "do_swap_page", "handle_mm_fault"]),
     (WaitKind::Sleep, &["nanosleep", "usleep", "::sleep", "sleep_for", "sigsuspend", "pause", "sigtimedwait"]),
     (WaitKind::Lock, &["mutex_lock", "mutex_timedlock", "mutex_clocklock", "lll_lock", "rwlock", "::mutex::", "flock"]),
-    (WaitKind::Lock, &["critical", "set_lock", "_lock_wait", "setlk", "acquire_", "futex_lock_pi"]),
+    (WaitKind::Lock, &["critical", "set_lock", "_lock_wait", "setlk", "acquire_", "futex_lock_pi", "rwsem"]),
     (WaitKind::Synchronization, &["futex", "cond", "sem_", "semtimedop", "barrier", "join", "park", "mpmc"]),
     (WaitKind::Child, &["wait4", "waitid", "waitpid", "do_wait", "vfork", "posix_spawn"]),
     (WaitKind::Io, &["poll", "select", "read", "write", "recv", "send", "accept", "connect", "sync", "splice"]),
@@ -140,7 +140,8 @@ fn place(
 
 fn concurrency(profile: &Profile) -> Vec<Level> {
     let streams = &profile.run().streams;
-    let seen = |stream: usize| Some(&streams[stream].totals.as_ref()?.readings.concurrency_ns).filter(|it| !it.is_empty());
+    let seen =
+        |stream: usize| Some(&streams[stream].totals.as_ref()?.readings.concurrency_ns).filter(|it| !it.is_empty());
     let mut estimated = vec![Vec::new(); streams.len()];
     if (0..streams.len()).any(|stream| seen(stream).is_none()) {
         for ((stream, _), spans) in busy_spans(&Selection::new(profile, Query::default()), |stream| stream, |_| true) {

@@ -113,6 +113,11 @@ impl Located {
         self.debug.as_ref().or(self.binary.as_ref())
     }
 
+    /// The unwind tables that stripping removes.
+    pub fn debug_frame(&self) -> Option<Vec<u8>> {
+        self.debug.iter().chain(&self.binary).find_map(|found| prof_unwind::debug_frame_of(&found.bytes))
+    }
+
     pub fn detail(&self) -> Detail {
         self.richest().map_or(Detail::None, |found| found.detail)
     }
@@ -146,13 +151,12 @@ impl Located {
         Ok(())
     }
 
-    /// `vouched`: the file was checked against a link before it was stored under this identity.
+    /// `vouched`: the file came from the target, or was checked before it was stored under this identity.
     pub(super) fn check(&self, file: &[u8], vouched: bool) -> Result<(), String> {
         if prof_elf::has_identity(file, &self.identity) {
-            return match prof_elf::detail(file) == Detail::None && !prof_elf::has_code(file) {
-                true => Err("is cut short, or has neither code nor symbols".to_owned()),
-                false => Ok(()),
-            };
+            // The section table comes last, and the build ID first. What ran may lack a sound table.
+            let is_sound = (vouched && prof_elf::has_code(file)) || object::File::parse(file).is_ok();
+            return if is_sound { Ok(()) } else { Err("is cut short or damaged".to_owned()) };
         }
         match (prof_elf::identity(file), &self.identity) {
             (Some(other @ Identity::BuildId(_)), _) => Err(format!("is another build: its build ID is {other}")),

@@ -72,9 +72,10 @@ fn cpp(name: &str) -> Option<String> {
         }
     }
     let parsing = cpp_demangle::ParseOptions::default().recursion_limit(160);
-    let symbol = cpp_demangle::Symbol::new_with_options(name, &parsing).ok()?;
+    let (symbol, unread) = cpp_demangle::Symbol::with_tail_and_options(name, &parsing).ok()?;
     let options = cpp_demangle::DemangleOptions::new().no_return_type().recursion_limit(192);
-    [options, options.no_params()].iter().find_map(|options| {
+    // The library does not know all that GCC writes into an `enable_if`, but the name comes before that.
+    [options, options.no_params()].iter().skip((!unread.is_empty()).into()).find_map(|options| {
         let mut text = Bounded(String::new());
         symbol.structured_demangle(&mut text, options).ok().map(|()| text.0)
     })
@@ -108,6 +109,7 @@ mod tests {
             ("_QMsolverPrelax", "solver::relax"),
             ("inner.0", "inner"),
             ("s_mp_add", "s_mp_add"),
+            ("_ZSt1fIiENSt9enable_ifIXsrSt1gIT_vE5valueEPS2_E4typeES4_", "std::f<int>"),
             ("_Zip", "_Zip"),
             (".cold", ".cold"),
         ] {

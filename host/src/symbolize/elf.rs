@@ -47,7 +47,7 @@ impl Files {
             let image = Image::parse(&richest.bytes).filter(|image| !image.has_section(".symtab"))?;
             cache::unpack(image.file.section_by_name(".gnu_debugdata")?.data().ok()?).ok()?
         };
-        let code = code.map(|file| file.bytes.clone());
+        let code = code.map(|file| readable(&file.bytes));
         Some(Files { code, richest: richest.bytes.clone(), detail: richest.detail, mini: mini() })
     }
 
@@ -70,6 +70,17 @@ impl Files {
         let go = code.as_ref().and_then(GoTable::parse);
         Some(Elf { files: self, code, richest, functions, go, has_full_table })
     }
+}
+
+/// The loader ignores the section table, so a program with a broken one runs, and has its exports.
+fn readable(file: &Bytes) -> Bytes {
+    if Image::parse(file).is_some() {
+        return file.clone();
+    }
+    let mut copy = file.to_vec();
+    let section_table_offset = if copy.get(4) == Some(&2) { 0x28..0x30 } else { 0x20..0x24 };
+    copy.get_mut(section_table_offset).unwrap_or_default().fill(0);
+    copy.into()
 }
 
 impl<'a> Elf<'a> {

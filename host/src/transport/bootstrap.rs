@@ -42,15 +42,12 @@ impl<'a> Bootstrap<'a> {
             }
         }
         let _ = write!(script, "*) return 1;; esac; }}; prof_step={STEP_BYTES} ");
-// Process ids would not do: machines may share the folder.
+        // Process ids would not do: machines may share the folder.
         let unique = RandomState::new().hash_one(());
         let ConnectOptions { target_tmp_dir, preferred_tmp_dir, .. } = self.options;
         let place = spell_for_printf(target_tmp_dir.as_deref().or(preferred_tmp_dir.as_deref()).unwrap_or_default());
         let only = if target_tmp_dir.is_some() { "yes" } else { "" };
-        let _ = write!(
-            script,
-            r#"prof_part=.prof-agent-{unique:x} prof_place={place} prof_only={only}; "#
-        );
+        let _ = write!(script, r#"prof_part=.prof-agent-{unique:x} prof_place={place} prof_only={only}; "#);
         for line in SCRIPT.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
             let continues = ["{", " in", " do", " then", "else", ";;", "&&"].iter().any(|end| line.ends_with(end));
             script.extend([line, if continues { " " } else { "; " }]);

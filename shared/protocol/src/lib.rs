@@ -10,12 +10,14 @@ mod message;
 mod module;
 mod note;
 pub mod raw;
+mod raw_stack;
 mod readings;
 
 pub use arch::Arch;
 pub use message::*;
 pub use module::*;
 pub use note::*;
+pub use raw_stack::*;
 pub use readings::*;
 
 /// The agent's first output. Whatever precedes it was printed by the target's login scripts.
@@ -30,6 +32,7 @@ pub const PROTOCOL: u32 = fingerprint(&[
     include_bytes!("module.rs"),
     include_bytes!("note.rs"),
     include_bytes!("readings.rs"),
+    include_bytes!("raw_stack.rs"),
 ]);
 
 /// FNV-1a, because it can run at compile time.

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::files::{FileReply, FileRequest};
-use crate::{Analysis, End, Exit, OsBytes, Rank, Sampler, Start, Totals};
+use crate::{Analysis, End, Exit, Module, OsBytes, Rank, Sampler, Start, Totals};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum HostMessage {
@@ -15,6 +15,12 @@ pub enum HostMessage {
     Collect(Box<Collect>),
     Control(Control),
     Files(FileRequest),
+    /// Answers `AgentMessage::WantTables`. The section is empty where the host has none.
+    Tables {
+        module: Module,
+        #[serde(with = "serde_bytes")]
+        debug_frame: Vec<u8>,
+    },
     /// Asks for `AgentMessage::Checks`.
     Doctor,
     /// The host needs nothing more. The agent exits.
@@ -40,6 +46,8 @@ pub enum AgentMessage {
     /// Something to tell the user now.
     Notice(String),
     Files(FileReply),
+    /// A stack through this module could not be unwound.
+    WantTables(Module),
     Checks(Vec<Check>),
     /// The last `Raw` was sent. Files and the workload's output may still follow.
     Finished(End),

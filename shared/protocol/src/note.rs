@@ -25,6 +25,9 @@ pub enum Note {
     Finding(Finding),
     /// A stream without it is incomplete.
     End(End),
+    /// In the first frame of a stream that may have the next kind.
+    WithRawStacks,
+    RawStack(Box<crate::RawStack>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -30,14 +30,26 @@ pub(crate) struct Loaded<S> {
 
 impl<S> Loaded<S> {
     pub fn place(&mut self, pc: u64, file_offset: u64) -> Option<Placed<'_>> {
-        let (address, tables) = match (&mut self.elf, self.kind) {
-            (Some((segments, tables)), _) => (segments.address_of(file_offset)?, Some(tables)),
-            (None, ModuleKind::Unread) => (file_offset, None),
-            (None, ModuleKind::Elf | ModuleKind::Vdso) => return None,
-            (None, _) => (pc, None),
-        };
-        Some(Placed { location: Location { module: self.id, address }, tables })
+        place(self.id, self.kind, self.elf.as_mut(), pc, file_offset)
     }
+}
+
+/// Where `pc`, which maps `file_offset` of a module, lies in that module's own addresses.
+#[inline]
+pub fn place(
+    module: ModuleId,
+    kind: ModuleKind,
+    elf: Option<&mut (Segments, Tables)>,
+    pc: u64,
+    file_offset: u64,
+) -> Option<Placed<'_>> {
+    let (address, tables) = match (elf, kind) {
+        (Some((segments, tables)), _) => (segments.address_of(file_offset)?, Some(tables)),
+        (None, ModuleKind::Unread) => (file_offset, None),
+        (None, ModuleKind::Elf | ModuleKind::Vdso) => return None,
+        (None, _) => (pc, None),
+    };
+    Some(Placed { location: Location { module, address }, tables })
 }
 
 pub(crate) struct Images<S> {
@@ -47,6 +59,8 @@ pub(crate) struct Images<S> {
     /// Loaded, but in no recorded stack yet.
     unsampled: FxHashMap<ModuleId, (Module, Arc<S>)>,
     first_sampled: Vec<(Module, Arc<S>)>,
+    /// Tables that came from the host.
+    debug_frames: FxHashMap<ModuleId, Bytes>,
     unknown: ModuleId,
 }
 
@@ -59,6 +73,7 @@ impl<S: Source> Images<S> {
             ids: FxHashMap::default(),
             unsampled: FxHashMap::default(),
             first_sampled: Vec::new(),
+            debug_frames: FxHashMap::default(),
             unknown: encoder.add_module(unknown),
         }
     }
@@ -76,9 +91,22 @@ impl<S: Source> Images<S> {
                 self.unsampled.insert(id, (module.clone(), Arc::clone(source)));
                 id
             });
-            let elf = elf.and_then(|bytes| Some((Segments::parse(&bytes)?, Tables::new(bytes))));
+            let mut elf = elf.and_then(|bytes| Some((Segments::parse(&bytes)?, Tables::new(bytes))));
+            if let Some(((_, tables), debug_frame)) = elf.as_mut().zip(self.debug_frames.get(&id)) {
+                tables.use_debug_frame(debug_frame.clone());
+            }
             Loaded { id, kind, elf, source: Arc::downgrade(source) }
         })
+    }
+
+    pub fn module(&self, id: ModuleId) -> Option<&Module> {
+        self.ids.iter().find(|(_, known)| **known == id).map(|(module, _)| module)
+    }
+
+    pub fn add_debug_frame(&mut self, id: ModuleId, debug_frame: Bytes) {
+        let copies = self.loaded.values_mut().filter(|loaded| loaded.id == id).filter_map(|loaded| loaded.elf.as_mut());
+        copies.for_each(|(_, tables)| tables.use_debug_frame(debug_frame.clone()));
+        self.debug_frames.insert(id, debug_frame);
     }
 
     pub fn note_sampled(&mut self, frames: &[Location]) {

@@ -9,12 +9,13 @@ mod space;
 
 use std::sync::Arc;
 
-use prof_protocol::Module;
+use prof_elf::Bytes;
 use prof_protocol::raw::{Encoder, Ending, Location, ModuleId, Tick};
+use prof_protocol::{MappedCode, Module, ModuleKind};
 use prof_unwind::{Code, Memory, Placed, Registers, Unwinder};
 
 use images::Images;
-pub use images::{Image, Source};
+pub use images::{Image, Source, place};
 use processes::Processes;
 pub use processes::{Change, Snapshot};
 use space::AddressSpace;
@@ -78,6 +79,37 @@ impl<S: Source> Recorder<S> {
         let space = self.processes.space(pid);
         let mut code = CodeAt { space, time_ns, images: &mut self.images, encoder: &mut self.encoder };
         code.locate(address).map(|placed| placed.location)
+    }
+
+    /// The mappings that any of `addresses` lie in. Their modules count as sampled, since a later
+    /// unwinding may need them.
+    pub fn code_at(&mut self, pid: u32, time_ns: u64, addresses: impl Iterator<Item = u64>) -> Vec<MappedCode> {
+        let mut code: Vec<MappedCode> = Vec::new();
+        let space = self.processes.space(pid);
+        for mapping in addresses.filter_map(|address| space?.find(address, time_ns)) {
+            if code.iter().all(|known| known.start != mapping.start) {
+                let id = self.images.get(&mapping.source, &mut self.encoder).id;
+                self.images.note_sampled(&[Location { module: id, address: 0 }]);
+                let &Mapping { start, end, file_offset, .. } = mapping;
+                code.extend(self.images.module(id).map(|module| MappedCode {
+                    start,
+                    end,
+                    file_offset,
+                    module: module.clone(),
+                }));
+            }
+        }
+        code
+    }
+
+    /// The module with this id, if it is a program or a library.
+    pub fn elf_module(&self, id: ModuleId) -> Option<&Module> {
+        self.images.module(id).filter(|module| module.kind == ModuleKind::Elf)
+    }
+
+    /// Gives a module the unwind tables that were stripped from it.
+    pub fn add_debug_frame(&mut self, id: ModuleId, debug_frame: Bytes) {
+        self.images.add_debug_frame(id, debug_frame);
     }
 
     /// The location of an address in no known mapping.

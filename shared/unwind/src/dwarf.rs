@@ -47,6 +47,10 @@ impl Dwarf {
         Some(Function { fde, source, arch: image.arch })
     }
 
+    pub fn use_debug_frame(&mut self, section: Section, arch: Arch) {
+        self.debug_frame = Some(indexed(section, arch)).into();
+    }
+
     fn in_eh_frame<'a>(&self, image: &'a Image, address: u64) -> Option<(Fde<'a>, Source<'a>)> {
         let mut bases = BaseAddresses::default();
         let mut header = None;

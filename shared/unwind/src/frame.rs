@@ -36,6 +36,11 @@ impl Frame {
         }
     }
 
+    #[inline]
+    pub fn has_frame_pointer(&self) -> bool {
+        self.known >> Roles::of(self.arch).frame_pointer & 1 != 0
+    }
+
     /// Becomes the caller's frame, and returns the address at which that goes on.
     #[inline]
     pub fn step(&mut self, step: &Step, memory: &mut impl Memory) -> Result<u64, Ending> {

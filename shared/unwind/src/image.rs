@@ -51,12 +51,16 @@ impl Section {
     pub fn bytes(&self) -> &[u8] {
         self.owner.get(self.range.clone()).unwrap_or_default()
     }
+
+    pub fn whole(bytes: impl Into<Bytes>) -> Section {
+        let owner: Bytes = bytes.into();
+        Section { range: 0..owner.len(), owner }
+    }
 }
 
-impl From<Vec<u8>> for Section {
-    fn from(bytes: Vec<u8>) -> Section {
-        Section { range: 0..bytes.len(), owner: bytes.into() }
-    }
+/// The unpacked `.debug_frame` of a module or of its debug file.
+pub fn debug_frame_of(elf: &Bytes) -> Option<Vec<u8>> {
+    Some(Image::parse(elf)?.debug_frame()?.bytes().to_vec())
 }
 
 impl Image {
@@ -140,12 +144,12 @@ impl Image {
         match packing {
             Packing::Plain => Some(Section { owner: self.file.clone(), range: in_file.clone() }),
             Packing::Zlib => {
-                miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(stored, MAX_UNPACKED).ok().map(Section::from)
+                miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(stored, MAX_UNPACKED).ok().map(Section::whole)
             }
             Packing::Zstd => {
                 let mut unpacked = Vec::new();
                 zstd::Decoder::with_buffer(stored).ok()?.take(MAX_UNPACKED as u64).read_to_end(&mut unpacked).ok()?;
-                Some(unpacked.into())
+                Some(Section::whole(unpacked))
             }
         }
     }

@@ -19,7 +19,8 @@ mod tables;
 mod tests;
 mod walk;
 
+pub use image::debug_frame_of;
 pub use memory::{Memory, StackCopy};
 pub use registers::Registers;
 pub use tables::Tables;
-pub use walk::{Code, Placed, Unwinder};
+pub use walk::{Code, Placed, Unwinder, without_signature};

@@ -72,6 +72,18 @@ impl Step {
         }
     }
 
+    pub fn is_from_sp(&self, arch: Arch) -> bool {
+        matches!(self.cfa, Cfa::Offset(base, _) if base == Roles::of(arch).sp)
+    }
+
+    /// Whether the frame pointer is saved just below the return address.
+    pub fn has_frame_record(&self, arch: Arch) -> bool {
+        let slots = self.slot_of(Roles::of(arch).frame_pointer).zip(self.slot_of(self.return_register));
+        slots.is_some_and(|(frame_pointer, return_address)| {
+            return_address.wrapping_sub(frame_pointer) == arch.pointer_size().into()
+        })
+    }
+
     /// Whether a register comes from the stack that is there only in a frame that a prologue built.
     pub fn restores_for_caller(&self, arch: Arch) -> bool {
         let roles = Roles::of(arch);

@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use crate::dwarf::Context;
 use crate::registers::{Register, Roles};
 use crate::rule::{Cfa, Rule, Step};
-use crate::tables::{Position, undescribed};
+use crate::tables::{Basis, Position, Query, undescribed};
 use crate::{Code, Placed, Registers, StackCopy, Tables, Unwinder};
 
 fn run(script: &str, folder: &Path) -> String {
@@ -65,7 +65,11 @@ fn assert_inference_agrees(tools: &str, file: &str, folder: &Path, calling: Posi
     let mut verdicts: BTreeMap<Verdict, Vec<u64>> = BTreeMap::new();
     for (address, follows_call) in instructions(tools, file, folder).into_iter().step_by(every) {
         let (address, position) = if follows_call { (address - 1, calling) } else { (address, Position::Interrupted) };
-        let Rule::Step(described) = tables.rule(&mut context, address, position).clone() else { continue };
+        let Rule::Step(described) =
+            tables.rule(&mut context, Query { address, position, basis: Basis::Anything }).clone()
+        else {
+            continue;
+        };
         let image = tables.image().unwrap();
         if described.kind == crate::rule::StepKind::Described
             && let Some(verdict) = compare(&described, undescribed(image, address, position), image.arch)

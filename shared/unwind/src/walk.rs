@@ -8,7 +8,7 @@ use crate::frame::Frame;
 use crate::memory::Memory;
 use crate::registers::Registers;
 use crate::rule::{Rule, Step, StepKind};
-use crate::tables::{Position, Tables};
+use crate::tables::{Basis, Position, Query, Tables};
 
 /// The sizes of an aarch64 process's addresses that Linux can be built for. The bits above hold
 /// a return address's authentication code.
@@ -30,6 +30,8 @@ pub struct Placed<'a> {
 #[derive(Default)]
 pub struct Unwinder {
     context: Context,
+    /// The last frame that was appended.
+    outermost: Option<(u64, Position)>,
     /// The step through a frame record, for the architecture that last needed it.
     frame_record: Option<(Arch, Step)>,
 }
@@ -45,23 +47,29 @@ impl Unwinder {
         frames: &mut Vec<Location>,
     ) -> Ending {
         let innermost = frames.len();
-        let mut ending = self.walk(registers, Position::Interrupted, memory, code, frames);
+        let mut ending = self.walk(registers, Basis::Anything, memory, code, frames);
         // Hand-written assembly often has a description that ignores its pushes.
         if frames.len() == innermost + 1 && matches!(ending, Ending::UnknownCode | Ending::BadUnwindInfo) {
             frames.truncate(innermost);
-            ending = self.walk(registers, Position::Misdescribed, memory, code, frames);
+            ending = self.walk(registers, Basis::CodeAlone, memory, code, frames);
         }
-        if ending != Ending::Complete && is_new_thread(registers, code) {
+        if ending == Ending::Complete || frames.len() == innermost {
+            return ending;
+        }
+        // A new thread starts in the middle of `clone`, with a result of 0 and an empty stack. The
+        // rules for that instruction are those of its parent.
+        if registers.values[0] == 0 && ask(code, registers.pc(), Tables::is_in_clone) {
             frames.truncate(innermost + 1);
             return Ending::Complete;
         }
-        ending
+        let is_entry = |(pc, position)| ask(code, pc, |tables, address| tables.is_entry(address, position));
+        if self.outermost.is_some_and(is_entry) { Ending::Complete } else { ending }
     }
 
     fn walk(
         &mut self,
         registers: &Registers,
-        mut interrupted: Position,
+        mut basis: Basis,
         memory: &mut impl Memory,
         code: &mut impl Code,
         frames: &mut Vec<Location>,
@@ -72,7 +80,7 @@ impl Unwinder {
         let mut resume_at = registers.pc();
         let mut came_by = StepKind::Signal;
         while frames.len() < limit {
-            let (pc, position) = position(arch, resume_at, came_by, interrupted);
+            let (pc, position) = position(arch, resume_at, came_by);
             let Some(Placed { mut location, tables }) = code.locate(pc) else {
                 match without_authentication(arch, resume_at) {
                     Some(shorter) => resume_at = shorter,
@@ -84,7 +92,8 @@ impl Unwinder {
             let rule = match tables {
                 Some(tables) => {
                     let is_doubtful = came_by == StepKind::Inferred && !tables.is_call(location.address, position);
-                    let rule = tables.rule(&mut self.context, location.address, position);
+                    let basis = if frame.has_frame_pointer() { basis } else { Basis::StackPointer };
+                    let rule = tables.rule(&mut self.context, Query { address: location.address, position, basis });
                     // No call precedes the return addresses that the kernel and thread libraries plant.
                     if is_doubtful && !matches!(rule, Rule::Outermost | Rule::Step(Step { kind: StepKind::Signal, .. }))
                     {
@@ -98,6 +107,7 @@ impl Unwinder {
                 location.address = position.resumes_at(location.address);
             }
             frames.push(location);
+            self.outermost = Some((pc, position));
             let step = match rule {
                 Rule::Step(step) => step,
                 Rule::FramePointer => frame_record(&mut self.frame_record, arch),
@@ -106,7 +116,7 @@ impl Unwinder {
                 Rule::Invalid => return Ending::BadUnwindInfo,
             };
             came_by = step.kind;
-            interrupted = Position::Interrupted;
+            basis = Basis::Anything;
             resume_at = match frame.step(step, memory) {
                 Ok(address) => address,
                 Err(Ending::BadUnwindInfo) if came_by == StepKind::Inferred => return Ending::NoUnwindInfo,
@@ -119,14 +129,19 @@ impl Unwinder {
 
 /// The address that stands for a frame, and how the frame came to be there.
 #[inline]
-fn position(arch: Arch, resume_at: u64, came_by: StepKind, interrupted: Position) -> (u64, Position) {
+fn position(arch: Arch, resume_at: u64, came_by: StepKind) -> (u64, Position) {
     let is_thumb = arch == Arch::Arm && resume_at & 1 != 0;
     let resume_at = resume_at - u64::from(is_thumb);
     match came_by {
-        StepKind::Signal => (resume_at, interrupted),
+        StepKind::Signal => (resume_at, Position::Interrupted),
         _ if is_thumb => (resume_at.wrapping_sub(1), Position::CallingFromThumb),
         _ => (resume_at.wrapping_sub(1), Position::Calling),
     }
+}
+
+/// Clears the bits of a word that hold no part of any user address, but may hold a signature.
+pub fn without_signature(word: u64) -> u64 {
+    word & ((1 << AARCH64_ADDRESS_BITS[0]) - 1)
 }
 
 /// The next guess at what a signed return address points to.
@@ -140,9 +155,7 @@ fn frame_record(kept: &mut Option<(Arch, Step)>, arch: Arch) -> &Step {
     &kept.get_or_insert_with(|| (arch, Step::frame_record(arch))).1
 }
 
-/// A new thread starts in the middle of `clone`, with a result of 0 and an empty stack. The
-/// rules for that instruction are those of its parent.
-fn is_new_thread(registers: &Registers, code: &mut impl Code) -> bool {
-    let placed = (registers.values[0] == 0).then(|| code.locate(registers.pc())).flatten();
-    matches!(placed, Some(Placed { location, tables: Some(tables) }) if tables.is_in_clone(location.address))
+/// Puts a question about `pc` to its module's tables. False where there are none.
+fn ask(code: &mut impl Code, pc: u64, question: impl FnOnce(&Tables, u64) -> bool) -> bool {
+    code.locate(pc).and_then(|placed| Some(question(placed.tables?, placed.location.address))).unwrap_or(false)
 }

@@ -99,8 +99,13 @@ fn blocks(module: u32, arch: Arch, code: &[Instruction]) -> Vec<Block> {
         let mut arithmetic = [0; Width::ALL.len()];
         run.iter().filter_map(|it| Width::of(arch, it)).for_each(|width| arithmetic[width as usize] += 1);
         let (start, end) = (run.first()?.address, run.last().map(|it| it.address.saturating_add(it.size))?);
-        (arithmetic.iter().any(|&count| count > 0))
-            .then_some(Block { module, start, end, instructions: run.len() as u32, arithmetic })
+        (arithmetic.iter().any(|&count| count > 0)).then_some(Block {
+            module,
+            start,
+            end,
+            instructions: run.len() as u32,
+            arithmetic,
+        })
     };
     runs.filter_map(block).collect()
 }

@@ -23,8 +23,8 @@ const X86: &[&str] = &[
 const X87: &[&str] = &["fadd", "fsub", "fmul", "fdiv", "fsqrt", "fiadd", "fisub", "fimul", "fidiv"];
 /// Without the leading `f` of AArch64 or `v` of ARM.
 const ARM: &[&str] = &[
-    "add", "sub", "mul", "div", "sqrt", "min", "max", "abd", "mla", "mls", "mad", "msb", "msub", "nm", "fma", "fms", "fnm",
-    "recp", "rsqrt", "cmla", "cadd", "padd", "mmla",
+    "add", "sub", "mul", "div", "sqrt", "min", "max", "abd", "mla", "mls", "mad", "msb", "msub", "nm", "fma", "fms",
+    "fnm", "recp", "rsqrt", "cmla", "cadd", "padd", "mmla",
 ];
 
 impl Width {

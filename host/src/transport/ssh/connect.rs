@@ -22,7 +22,7 @@ pub fn connect(config: &Config, known_hosts: &KnownHosts, timeout: Duration) -> 
     socket.set_nodelay(true)?;
     let mut session = Session::new()?;
     session.set_tcp_stream(socket.try_clone()?);
-    
+
     session.set_compress(config.is_on("compression"));
     choose_algorithms(&session, config, known_hosts)?;
     let place = format!("{} port {}", config.host, config.port);

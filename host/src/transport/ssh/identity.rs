@@ -38,7 +38,10 @@ pub fn connect_agent(session: &Session, config: &Config) -> Option<Agent> {
     };
     if let Err(error) = ping(&socket) {
         if error.kind() == io::ErrorKind::WouldBlock {
-            ui::say(format_args!("warning: the ssh-agent at {} does not answer; going on without it", socket.display()));
+            ui::say(format_args!(
+                "warning: the ssh-agent at {} does not answer; going on without it",
+                socket.display()
+            ));
         }
         return None;
     }

@@ -137,9 +137,9 @@ impl Login<'_> {
                     return Ok("");
                 }
                 // Each format reports a wrong passphrase in its own way.
-Err(_) => {}
-}
-let Some(terminal) = &self.terminal else {
+                Err(_) => {}
+            }
+            let Some(terminal) = &self.terminal else {
                 return Ok(" (it needs a passphrase: run prof on a terminal, or add it with ssh-add)");
             };
             if prompts_left > 0 {

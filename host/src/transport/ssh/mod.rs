@@ -61,7 +61,8 @@ fn builtin(
     command: &str,
     may_defer: bool,
 ) -> Result<Pipe> {
-    let timeout = options.timeout_or(config.number("connecttimeout").filter(|&seconds| seconds > 0).unwrap_or(CONNECT_TIMEOUT_S));
+    let timeout =
+        options.timeout_or(config.number("connecttimeout").filter(|&seconds| seconds > 0).unwrap_or(CONNECT_TIMEOUT_S));
     let (session, socket) = connect::connect(config, known_hosts, timeout)?;
     let host_key = session.host_key().map_or(&[][..], |(key, _)| key);
     let trust = known_hosts.verify(host_key, socket.peer_addr()?.ip())?;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use rustix::net::{RecvFlags, recv};
-use ssh2::{ Channel, Session};
+use ssh2::{Channel, Session};
 
 use super::wait;
 use crate::transport::done::Done;
@@ -100,8 +100,9 @@ impl Pump {
             // Any call may have taken in what another one waits for.
             let arrived = self.channel.read_window().available > 0 || self.channel.write_window().remaining != window;
             if !moved && (congested || !arrived) {
-                let (host, limit) = if unsent.is_empty() { (Some(&self.host), None) } else { (None, Some(RETRY_WRITE)) };
- wait::for_traffic(&self.server, congested, host, limit)?;
+                let (host, limit) =
+                    if unsent.is_empty() { (Some(&self.host), None) } else { (None, Some(RETRY_WRITE)) };
+                wait::for_traffic(&self.server, congested, host, limit)?;
             }
         }
     }

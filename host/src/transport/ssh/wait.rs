@@ -41,7 +41,12 @@ pub fn is_congested(session: &Session) -> bool {
 }
 
 /// Sleeps until the server or `host` has something to read, or a congested socket has room.
-pub fn for_traffic(server: &TcpStream, congested: bool, host: Option<&UnixStream>, limit: Option<Duration>) -> io::Result<()> {
+pub fn for_traffic(
+    server: &TcpStream,
+    congested: bool,
+    host: Option<&UnixStream>,
+    limit: Option<Duration>,
+) -> io::Result<()> {
     // sshd holds a small packet back until its last is acknowledged, which Linux would put off for 40 ms.
     server.set_quickack(true)?;
     let room = if congested { PollFlags::OUT } else { PollFlags::empty() };

@@ -84,6 +84,7 @@ pub struct Encoder {
     chunk_number: u32,
     last: Last,
     samples: u64,
+    raw_stack_bytes: usize,
     modules: Unsent<Module>,
     threads: Unsent<Thread>,
     locations: FxHashMap<Location, Defined>,
@@ -110,6 +111,9 @@ impl Encoder {
     }
 
     pub fn note(&mut self, note: Note) {
+        if let Note::RawStack(raw) = &note {
+            self.raw_stack_bytes += raw.bytes.len() + size_of_val(&raw.registers[..]);
+        }
         self.chunk.head.notes.push(note);
     }
 
@@ -144,7 +148,7 @@ impl Encoder {
 
     /// The size of the samples since the last flush, before compression.
     pub fn unflushed_bytes(&self) -> usize {
-        self.chunk.column_bytes()
+        self.chunk.column_bytes() + self.raw_stack_bytes
     }
 
     /// Whether to flush now: a reader holds a whole frame in memory.
@@ -159,6 +163,7 @@ impl Encoder {
         self.chunk.head.locations_before = self.location_count;
         self.chunk.head.nodes_before = self.node_count;
         self.chunk_number += 1;
+        self.raw_stack_bytes = 0;
         self.last = Last::default();
         Ok(frame::wrap(&chunk.pack()?))
     }

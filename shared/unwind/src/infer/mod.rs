@@ -84,7 +84,12 @@ impl<'a> Inference<'a> {
     pub fn look_back(&self) -> Option<Step> {
         let starts = (1..=PROLOGUE_REACH).map_while(|distance| self.resume_at.checked_sub(distance));
         let mut prologues = starts.filter_map(|start| self.prologue_at(start)).take(MAX_PROLOGUES);
-        prologues.find_map(|prologue| self.state_on_arrival(prologue)?.step_since_entry())
+        prologues.find_map(|prologue| self.state_on_arrival(prologue)?.step_since_entry(true))
+    }
+
+    /// A step that needs only the stack pointer, for the function that starts at `start`.
+    pub fn since(&self, start: u64) -> Option<Step> {
+        self.state_on_arrival(start)?.step_since_entry(false)
     }
 
     /// Whether the address belongs to the code that starts at the ELF entry point.

@@ -83,7 +83,7 @@ impl State {
     pub fn store(&mut self, from: Option<Register>, base: Register, offset: i32) {
         let Some(place) = self.place(base, offset) else { return };
         self.slots.retain(|(slot, _)| *slot != place);
-        if (place.0 == self.roles().sp || place.0 == MOVED_STACK) && self.slots.len() < MAX_SLOTS {
+        if [base, place.0].contains(&self.roles().sp) && self.slots.len() < MAX_SLOTS {
             self.slots.push((place, from.map_or(Value::Unknown, |from| self.get(from))));
         }
     }
@@ -172,12 +172,12 @@ impl State {
     }
 
     /// The rule for the end of a path that began at the function's entry.
-    pub fn step_since_entry(&self) -> Option<Step> {
+    pub fn step_since_entry(&self, may_use_frame_pointer: bool) -> Option<Step> {
         let roles = self.roles();
         let pushed = self.pushed_by_call();
         let has_record =
             self.depth(roles.frame_pointer).is_some_and(|depth| Some(depth) == self.slot_of(roles.frame_pointer));
-        let base = if has_record { roles.frame_pointer } else { roles.sp };
+        let base = if has_record && may_use_frame_pointer { roles.frame_pointer } else { roles.sp };
         let size = pushed.checked_sub(self.depth(base).filter(|&depth| depth < 0)?)?;
         // x86_64 keeps the stack aligned for calls, so another size means that the start was wrong.
         if self.arch == Arch::X86_64 && size % 16 != 0 {

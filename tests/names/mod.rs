@@ -1,5 +1,7 @@
 //! The right name for every kind of code and every form of debug info.
 
+mod oracle;
+
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Stdio};
@@ -69,10 +71,10 @@ fn debug_files_by_build_id_and_by_a_checked_debuglink() {
         split() { gcc -O2 -g -DSECONDS=$2 -Wl,--build-id=$3 $SRC/nested.c -o $1; objcopy --only-keep-debug $1 "$4"; }
         mkdir -p later/usr/lib/debug/.build-id/ab
         split by-id 0.061 0xabcdef01 later/usr/lib/debug/.build-id/ab/cdef01.debug; strip by-id -o bin/by-id
-        split own-name 9 none later/stale/own-name
+        split own-name '9 -O1' none later/stale/own-name
         split own-name 0.062 none later/good/own-name
         objcopy -S --add-gnu-debuglink=later/good/own-name own-name bin/own-name
-        split renamed 0.063 none renamed.dbg
+        split renamed '0.063 -Os' none renamed.dbg
         objcopy -S --add-gnu-debuglink=renamed.dbg renamed bin/renamed; mv renamed.dbg later/whatever"#);
     collect_all(&sandbox);
     assert_all_whole(&sandbox);
