@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -18,8 +19,9 @@ use prof_protocol::{
 
 use super::{Job, Place, stdio};
 use crate::control::{Listener, Ticket};
+use crate::locate::SearchDirs;
 use crate::result::ResultDir;
-use crate::ui;
+use crate::{findings, ui};
 
 const LOOK_EVERY: Duration = Duration::from_millis(150);
 /// A second Ctrl-C within this time is meant for prof.
@@ -45,7 +47,7 @@ pub struct Conversation {
     link: HostLink,
     events: Receiver<Event>,
     result: ResultDir,
-    search: std::sync::Arc<crate::locate::SearchDirs>,
+    search: Arc<SearchDirs>,
     /// `None` after a failed write.
     raw: Option<File>,
     listener: Listener,
@@ -154,13 +156,8 @@ impl Conversation {
     }
 
     pub fn note_loss(&mut self, error: &anyhow::Error) {
-        let workload = self.launched_pid().map(|pid| format!(" The workload was left running as pid {pid}."));
-        let workload = workload.unwrap_or_default();
         ui::say(format_args!("error: {error:#}"));
-        self.store_findings(vec![Finding::new(
-            "incomplete-result",
-            format!("Sampling ended early: {error:#}.{workload}"),
-        )]);
+        self.store_findings(vec![Finding::new(findings::INCOMPLETE, format!("Sampling ended early: {error:#}."))]);
     }
 
     pub fn close(mut self, findings: Vec<Finding>) {

@@ -2,29 +2,41 @@
 
 use std::collections::BTreeSet;
 
-use prof_protocol::Finding;
+use prof_protocol::{Finding, Scope};
 
-use super::{count, name_ranks};
+use super::{INCOMPLETE, count, name_ranks};
 use crate::profile::{Run, Stream};
 use crate::query::seconds;
 
 /// A job size above this comes from a damaged or mistaken environment.
 const MAX_JOB_SIZE: u32 = 1 << 22;
 
-pub(super) fn incomplete(run: &Run) -> Option<Finding> {
-    let parts: Vec<String> = [cut_off, damaged, without_start, missing_ranks].iter().filter_map(|it| it(run)).collect();
-    (!parts.is_empty())
-        .then(|| Finding::new("incomplete-result", format!("The result is incomplete. {}", parts.join(" "))))
+/// `causes` is what the host saw of the break, if it lived to record that.
+pub(super) fn incomplete(run: &Run, causes: &[String]) -> Option<Finding> {
+    let parts = [cut_off(run, causes), damaged(run), without_start(run), missing_ranks(run)];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    (!parts.is_empty()).then(|| Finding::new(INCOMPLETE, format!("The result is incomplete. {}", parts.join(" "))))
 }
 
-fn cut_off(run: &Run) -> Option<String> {
+fn cut_off(run: &Run, causes: &[String]) -> Option<String> {
     let unended: Vec<&Stream> = run.streams.iter().filter(|stream| stream.end.is_none()).collect();
     let after = unended.iter().map(|stream| stream.elapsed_ns().unwrap_or(0)).min()?;
     let ranks: Vec<u32> = unended.iter().filter_map(|stream| stream.rank()).collect();
     let whose = if ranks.is_empty() { "The data".to_owned() } else { format!("{}: the data", name_ranks(ranks)) };
+    let cause = match causes {
+        [] => ", since the collection is still running, prof or its agent was killed, the connection was lost or the \
+               disk filled up."
+            .to_owned(),
+        known => format!(". {}", known.join(" ")),
+    };
+    let workload = match &unended[..] {
+        [Stream { start: Some(start), .. }] if let Scope::Launched { pid, .. } = start.scope => {
+            format!(" prof did not end the workload, which was pid {pid} on {}.", start.target.hostname)
+        }
+        _ => String::new(),
+    };
     Some(format!(
-        "{whose} breaks off after {:.1} s, since the collection is still running, prof or its agent was killed, the \
-         connection was lost or the disk filled up. Everything before that is valid; collect again for the rest.",
+        "{whose} breaks off after {:.1} s{cause}{workload} Everything before that is valid; collect again for the rest.",
         seconds(after)
     ))
 }

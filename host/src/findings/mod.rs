@@ -13,13 +13,15 @@ use crate::profile::{Profile, Run};
 use crate::query::module_rows;
 use crate::report::symbols;
 
+pub const INCOMPLETE: &str = "incomplete-result";
 /// More than this many recorded findings of one kind, as the ranks of a job give them, become a count.
 const MAX_OF_A_KIND: usize = 5;
 
 /// Those that need no symbols, the gravest first.
 pub fn of_run(run: &Run) -> Vec<Finding> {
     let mut findings = recorded(run);
-    findings.extend(completeness::incomplete(run));
+    let causes: Vec<String> = findings.extract_if(.., |it| it.id == INCOMPLETE).map(|it| it.message).collect();
+    findings.extend(completeness::incomplete(run, &causes));
     // Of a workload that died at once, nothing else is worth saying.
     let failed = findings.iter().any(|finding| ["workload-failed", "missing-library"].contains(&&*finding.id));
     let short = coverage::short_run(run);
@@ -30,7 +32,7 @@ pub fn of_run(run: &Run) -> Vec<Finding> {
     findings.extend(coverage::lost_samples(run));
     findings.extend(coverage::unsampled_time(run));
     findings.extend(coverage::kernel_time_hidden(run));
-    let opens = ["work-elsewhere", "missing-library", "workload-failed", "incomplete-result"];
+    let opens = ["work-elsewhere", "missing-library", "workload-failed", INCOMPLETE];
     findings.sort_by_key(|finding| opens.iter().position(|id| *id == finding.id).unwrap_or(opens.len()));
     findings
 }
