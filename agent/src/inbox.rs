@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
 use prof_protocol::HostMessage;
-use prof_protocol::link::LinkDown;
+use prof_protocol::link::{LinkDown, Receive};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use crate::clock;
@@ -49,7 +49,7 @@ pub struct Inbox {
 
 impl Inbox {
     /// Also returns the link's callback. Call this before any thread starts: it blocks signals.
-    pub fn new() -> io::Result<(Self, impl Fn(Result<HostMessage, LinkDown>) + Clone + Send + 'static)> {
+    pub fn new() -> io::Result<(Self, impl Receive<HostMessage>)> {
         let (sender, from_host) = mpsc::channel();
         let inbox = Inbox { waker: Waker::new()?, signals: SignalQueue::take_over()?, from_host };
         let waker = inbox.waker.clone();

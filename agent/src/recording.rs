@@ -99,7 +99,7 @@ impl Recording {
             self.stream.flush();
         }
         self.next_flush_ns = clock::now_ns() + self.flush_every_ns;
-        self.link.send(AgentMessage::Progress(Progress { totals, samples, paused: self.meter.is_paused() }));
+        self.link.send(AgentMessage::Progress(Box::new(Progress { totals, samples, paused: self.meter.is_paused() })));
     }
 
     pub fn set_paused(&mut self, paused: bool, subject: &Subject) {

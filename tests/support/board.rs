@@ -50,7 +50,7 @@ impl<'a> Board<'a> {
     fn take(sandbox: &'a Sandbox, arch: Arch, machine: &'static Mutex<Option<Machine>>) -> Self {
         let mut machine = machine.lock().unwrap_or_else(PoisonError::into_inner);
         let Machine { port, private_key, host_key, .. } = machine.get_or_insert_with(|| Machine::boot(sandbox, arch));
-        let key = sandbox.write("board/key", &private_key);
+        let key = sandbox.write("board/key", private_key);
         sandbox.sh("chmod 600 board/key");
         let known_hosts = sandbox.write("board/known_hosts", format!("[127.0.0.1]:{port} {host_key}\n"));
         let config = format!(

@@ -58,7 +58,7 @@ pub struct Conversation {
     /// Requests that the agent has yet to confirm, oldest first.
     tickets: VecDeque<Ticket>,
     start: Option<Box<Start>>,
-    progress: Option<Progress>,
+    progress: Option<Box<Progress>>,
     status: ProgressBar,
     /// A local workload writes to the terminal behind prof's back, so no status line can share it.
     shows_status: bool,
@@ -79,7 +79,7 @@ impl Conversation {
             (Listener::start(result, stream)?, ProgressBar::hidden(), job.collect.rank.is_some());
         Ok(Conversation {
             outputs: if launches && !job.target.is_local() { stdio::relay(link, &status)? } else { Vec::new() },
-            shows_status: !is_rank && !(launches && job.target.is_local()) && io::stderr().is_terminal(),
+            shows_status: !(is_rank || launches && job.target.is_local()) && io::stderr().is_terminal(),
             link: link.clone(),
             events,
             result: result.clone(),

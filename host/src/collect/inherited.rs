@@ -45,10 +45,10 @@ pub(super) fn was_ignored(signal: i32) -> bool {
 /// For a program that is to take prof's place.
 pub(super) fn restore(command: &mut Command) {
     let ignore_again = || {
-        // SAFETY: ignoring a signal touches no memory.
-        (1..=64)
-            .filter(|&signal| was_ignored(signal))
-            .for_each(|signal| _ = unsafe { libc::signal(signal, libc::SIG_IGN) });
+        for signal in (1..=64).filter(|&signal| was_ignored(signal)) {
+            // SAFETY: ignoring a signal touches no memory.
+            unsafe { libc::signal(signal, libc::SIG_IGN) };
+        }
         Ok(())
     };
     // SAFETY: the closure makes only async-signal-safe calls.

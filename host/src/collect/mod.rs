@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use prof_protocol::files::FileReply;
-use prof_protocol::link::LinkDown;
+use prof_protocol::link::Receive;
 use prof_protocol::{AgentMessage, Collect, End, Exit, Failure, FailureKind, HostMessage, Subject};
 
 use conversation::{Conversation, Event, Outcome};
@@ -137,15 +137,12 @@ fn sample(
 }
 
 /// File replies go straight to the fetcher, which learns of a lost link by its channel closing.
-fn router(
-    events: Sender<Event>,
-    replies: Sender<FileReply>,
-) -> impl Fn(Result<AgentMessage, LinkDown>) + Clone + Send + 'static {
+fn router(events: Sender<Event>, replies: Sender<FileReply>) -> impl Receive<AgentMessage> {
     let replies = Arc::new(Mutex::new(Some(replies)));
     move |message| {
         let Ok(mut replies) = replies.lock() else { return };
         match message {
-            Ok(AgentMessage::Files(reply)) => _ = replies.as_ref().map(|replies| replies.send(reply)),
+            Ok(AgentMessage::Files(reply)) => _ = replies.as_ref().and_then(|replies| replies.send(reply).ok()),
             Ok(message) => _ = events.send(Event::Agent(message)),
             Err(why) => {
                 *replies = None;

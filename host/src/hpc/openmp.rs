@@ -105,11 +105,12 @@ fn teams<'a>(activities: &Activities<'a>) -> Vec<Team<'a>> {
 }
 
 fn regions(activities: &Activities, teams: &[Team]) -> Vec<Region> {
-    let mut by_body: BTreeMap<u32, Vec<(Option<u32>, [u64; 3])>> = BTreeMap::new();
+    type TimesByRank = Vec<(Option<u32>, [u64; 3])>;
+    let mut by_body: BTreeMap<u32, TimesByRank> = BTreeMap::new();
     for team in teams {
         team.regions().for_each(|(body, times)| by_body.entry(body).or_default().push((team.rank, times)));
     }
-    let region = |(body, teams): (u32, Vec<(Option<u32>, [u64; 3])>)| {
+    let region = |(body, teams): (u32, TimesByRank)| {
         let &(rank, [most, mean, _]) = teams.iter().max_by_key(|(_, [most, mean, _])| most - mean)?;
         Some(Region {
             name: region_name(activities, body),

@@ -17,7 +17,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use prof_protocol::link::{HostLink, Link, LinkDown};
+use prof_protocol::link::{HostLink, Link, LinkDown, Receive};
 use prof_protocol::{AgentMessage, HostMessage, MAGIC, PROTOCOL};
 
 use crate::agents::Binary;
@@ -44,11 +44,7 @@ pub struct Unreachable(TargetSpec);
 /// Starts the agent on `target`. `receive` gets its messages, as for [`Link::start`].
 ///
 /// This may prompt on the terminal, and relies on Ctrl-C having its default effect meanwhile.
-pub fn open(
-    target: &TargetSpec,
-    options: &ConnectOptions,
-    receive: impl Fn(Result<AgentMessage, LinkDown>) + Clone + Send + 'static,
-) -> Result<Agent> {
+pub fn open(target: &TargetSpec, options: &ConnectOptions, receive: impl Receive<AgentMessage>) -> Result<Agent> {
     let given = options.agent.as_deref().map(Binary::read).transpose()?;
     let bootstrap = Bootstrap::new(given.as_ref(), options);
     let mut pipe = match target {
@@ -84,7 +80,7 @@ fn greet(
     mut pipe: Pipe,
     path: Option<String>,
     patience: Duration,
-    receive: impl Fn(Result<AgentMessage, LinkDown>) + Clone + Send + 'static,
+    receive: impl Receive<AgentMessage>,
 ) -> Result<Agent> {
     pipe.expect("the agent", patience, |line| line.ends_with(MAGIC).then_some(()))?;
     let (from_agent, to_agent) = pipe.split()?;

@@ -25,10 +25,11 @@ impl<'a> Line<'a> {
 
     /// The others mark sections and padding: they end the function before, and name nothing.
     fn is_function(&self) -> bool {
-        let marks_section = ["_text_start", "_text_end"].iter().any(|end| self.name.ends_with(end));
+        let is_bound = ["_text_start", "_text_end"].iter().any(|end| self.name.ends_with(end));
+        let marks_section = is_bound && self.name.starts_with("__");
         let marks_padding = ["__pfx_", "__cfi_"].iter().any(|start| self.name.starts_with(start));
         matches!(self.kind, 't' | 'T' | 'w' | 'W')
-            && !(marks_section && self.name.starts_with("__"))
+            && !marks_section
             && !marks_padding
             && !matches!(self.name, "_text" | "_stext" | "_etext" | "__pi__text")
     }

@@ -40,7 +40,7 @@ pub enum AgentMessage {
     Failed(Failure),
     /// Whole frames of the raw stream, for the host to append as they are.
     Raw(#[serde(with = "serde_bytes")] Vec<u8>),
-    Progress(Progress),
+    Progress(Box<Progress>),
     /// A pause, resume, mark or report has taken effect.
     Obeyed,
     /// Something to tell the user now.

@@ -52,7 +52,8 @@ impl Survey {
             return survey;
         }
         let _phase = tracing::info_span!("disassemble").entered();
-        let mut functions: BTreeMap<(u32, u64, u64), (u64, Vec<u32>)> = BTreeMap::new();
+        type Bounds = (u32, u64, u64);
+        let mut functions: BTreeMap<Bounds, (u64, Vec<u32>)> = BTreeMap::new();
         for (id, weight) in leaves {
             let Location { module, code_start, code_end, .. } = locations[id as usize];
             if modules.get(module as usize).is_some_and(|info| !info.module.kind.is_kernel()) {
@@ -63,7 +64,7 @@ impl Survey {
         }
         let mut functions: Vec<_> = functions.into_iter().collect();
         functions.sort_by_key(|(_, (weight, _))| Reverse(*weight));
-        let examine = |(order, ((index, start, end), (_, sampled))): (usize, &((u32, u64, u64), (u64, Vec<u32>)))| {
+        let examine = |(order, ((index, start, end), (_, sampled))): (usize, &(Bounds, (u64, Vec<u32>)))| {
             let module = &modules[*index as usize].module;
             let is_wanted = order < MAX_FUNCTIONS && (1..=MAX_FUNCTION_BYTES).contains(&end.wrapping_sub(*start));
             let code = is_wanted.then(|| symbolizer.code(module, *start..*end)).flatten()?;

@@ -29,6 +29,10 @@ pub const SILENCE_LIMIT_S: u32 = 20;
 const PING_EVERY_S: u32 = 3;
 const PIPE_BUFFER_BYTES: usize = 64 << 10;
 
+/// Gets each message of the peer, and at last why the link went down.
+pub trait Receive<In>: Fn(Result<In, LinkDown>) + Clone + Send + 'static {}
+impl<In, F: Fn(Result<In, LinkDown>) + Clone + Send + 'static> Receive<In> for F {}
+
 /// The host's end.
 pub type HostLink = Link<HostMessage>;
 /// The agent's end.
@@ -81,7 +85,7 @@ impl<M: Serialize> Link<M> {
     pub fn start<In: DeserializeOwned>(
         from_peer: impl Read + Send + 'static,
         to_peer: impl Write + Send + 'static,
-        receive: impl Fn(Result<In, LinkDown>) + Clone + Send + 'static,
+        receive: impl Receive<In>,
     ) -> io::Result<Self> {
         let (outbox, outgoing) = mpsc::channel();
         let report = receive.clone();
