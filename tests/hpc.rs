@@ -1,9 +1,9 @@
 //! `-a hpc-performance`.
 
-use prof_protocol::{Analysis, Counter, Processor, Quantity};
+use prof_protocol::{Analysis, Counter, Processor, Quantity, Rank};
 use serde_json::Value;
 
-use crate::support::recording::Recording;
+use crate::support::recording::{MS, Recording};
 use crate::support::{Run, Sandbox};
 
 const FLAGS: &str = r#"-O2 -g -mavx -fno-tree-vectorize -fno-tree-slp-vectorize -fno-optimize-sibling-calls \
@@ -51,7 +51,7 @@ fn a_hybrid_matrix_multiply_is_diagnosed_from_the_summary() {
         assert_near(&mpi["ranks"][0]["work_s"], 1.1, 0.1);
         assert_near(&mpi["ranks"][1]["work_s"], 1.9, 0.1);
         assert!(mpi["ranks"][0]["mpi_s"].as_f64() > Some(0.0));
-        sandbox.assert_finding("mpi-imbalance", &["rank 1 works"]);
+        sandbox.assert_finding("mpi-imbalance", &["rank 1 works", "is in multiply_evenly"]);
     }
 }
 
@@ -82,6 +82,44 @@ fn a_run_of_228_threads_loses_no_sample() {
     assert_eq!((&summary["lost_samples"], &summary["threads"]), (&0.into(), &228.into()));
     assert!(summary["samples"].as_u64() >= Some(228 * 4), "{summary}");
     assert_eq!(sandbox.finding("openmp-imbalance"), None);
+}
+
+/// Clang gives both bodies one name. As one region, they would be balanced.
+#[test]
+fn regions_of_two_files_stay_apart_and_threads_on_one_cpu_are_told() {
+    let sandbox = Sandbox::new();
+    for (name, thread) in [("left", 0), ("right", 1)] {
+        let region = format!("#pragma omp parallel num_threads(2)\nif (omp_get_thread_num() == {thread}) BURN(0.15);");
+        sandbox
+            .write(format!("{name}.c"), format!("#include <omp.h>\n#include <burn.h>\nvoid {name}() {{\n{region}\n}}"));
+    }
+    sandbox.write("main.c", "void left(), right(); int main() { left(); right(); }");
+    for (debug, place) in [("-g", "[left.c] in left"), ("", "] in left")] {
+        sandbox.sh(&format!(
+            r#"clang -O2 {debug} -fno-optimize-sibling-calls -fopenmp -I"$SRC" main.c left.c right.c -o two
+            taskset -c 0 "$PROF" collect -a hpc-performance -- ./two"#
+        ));
+        let regions = &sandbox.summary()["hpc"]["openmp"]["regions"];
+        assert_near(&row(regions, "name", place)["imbalance_s"], 0.075, 0.02);
+        sandbox.assert_finding("oversubscription", &["2 OpenMP threads take turns on the 1 of", "--cpus-per-task"]);
+    }
+}
+
+#[test]
+fn a_fortran_job_is_diagnosed_for_an_ordinary_user() {
+    let sandbox = Sandbox::new();
+    sandbox.on_one_node(
+        r#"mpif90.mpich -O3 -g -fopenmp "$SRC/heat.f90" -o heat
+        export OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive
+        as_user 64108 mpirun.mpich -n 2 ./prof collect -a hpc-performance -- ./heat"#,
+    );
+    let hpc = &sandbox.summary()["hpc"];
+    row(&hpc["mpi"]["top_calls"], "function", "MPI_Barrier");
+    assert_near(&row(&hpc["vectorization"]["functions"], "function", "smooth")["packed_128"], 1.0, 0.2);
+    sandbox.assert_finding("mpi-imbalance", &["rank 0 works", "is in kernels::smooth"]);
+    sandbox.assert_finding("serial-time", &["kernels::seed"]);
+    sandbox.assert_finding("scalar-loops", &["kernels::sweep"]);
+    assert!(!sandbox.finding("scalar-loops").unwrap().contains("random"), "the user does not compile libgfortran");
 }
 
 #[test]
@@ -153,6 +191,23 @@ fn two_threads_of_one_core_use_one_physical_core() {
     for expected in ["2.00 out of 4 (50.0%)", "3.00 out of 8 (37.5%)", "1.00 more logical cores"] {
         assert!(text.contains(expected), "{expected} is not in:\n{text}");
     }
+}
+
+#[test]
+fn time_in_a_runtime_is_a_finding_where_no_cause_is() {
+    let sandbox = Sandbox::new();
+    let rank = |index| {
+        let mut recording = recording(Processor::default());
+        recording.start.rank = Some(Rank { index, job_size: Some(2) });
+        recording.add("main;f._omp_fn.0", 400).add("main;gomp_barrier_wait", 300).add("main;pmpi_alltoall_", 300);
+        recording.totals.cpu_time_ns += 200 * MS;
+        recording
+    };
+    Recording::save_all(&[rank(0), rank(1)], &sandbox, "r");
+    sandbox.assert_finding("mpi-time", &["30%", "MPI_Alltoall"]);
+    sandbox.assert_finding("openmp-spinning", &["0.600 s, beside 0.800 s of work"]);
+    let text = sandbox.prof("report summary").env("COLUMNS", "400").succeeds().stdout;
+    assert!(text.contains("Another 0.400 s is unsampled"), "{text}");
 }
 
 #[test]

@@ -107,6 +107,7 @@ fn a_wait_that_outlasts_the_run_counts() {
     for means in ALL {
         collect(&sandbox, means, "--duration 1.5 -- ./waits stuck").succeeds();
         assert_near(column(&sandbox.report("hotspots"), "stuck", "total_wait_s"), sandbox.figure("elapsed_s"), 0.25);
+        assert_eq!(sandbox.finding("short-run"), None);
     }
 }
 

@@ -103,8 +103,7 @@ fn ranks_share_the_locked_memory_of_an_ordinary_user() {
     sandbox.on_one_node(
         r#"printf '#include "burn.h"\nvoid work(void) { BURN(0.05); }\nint main(void) { work(); }' |
             gcc -g -I"$SRC" -xc - -o shares
-        ln "$PROF" prof 2>/dev/null || cp "$PROF" prof; chown 64107 . home
-        prlimit --memlock=0 setpriv --reuid=64107 --regid=64107 --clear-groups \
+        as_user 64107 prlimit --memlock=0 \
             mpirun.mpich -n 8 ./prof collect --sampler perf --no-auto-finalize -- ./rank"#,
     );
     assert_eq!(work_by_rank(&sandbox, "r000hs").len(), 8);

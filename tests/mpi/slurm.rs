@@ -82,7 +82,8 @@ fn a_requeued_job_gets_a_sibling_folder() {
 #[test]
 fn hosts_without_a_scheduler_share_a_result_and_a_typed_command_is_no_rank() {
     let sandbox = Sandbox::new();
-    sandbox.script("typed", "prof collect -r typed.result --no-auto-finalize -- true; exit");
+    // Only the first task gets the terminal. A shell without one ends at once.
+    sandbox.script("typed", "[ -t 0 ] || exit 0; prof collect -r typed.result --no-auto-finalize -- true; exit");
     let job = sandbox.on_slurm(
         "mpirun.mpich -launcher ssh -launcher-exec cluster/hop -hosts node1,node2 -n 4 prof collect -- true
         script -qec 'srun -n2 --pty ./typed' /dev/null",

@@ -30,6 +30,15 @@ parent() {
     ps -o ppid= -p "$1" | tr -d ' '
 }
 
+# as_user UID COMMAND...: hands the folder over, with a ./prof that the user can reach
+as_user() {
+    user=$1
+    shift
+    ln "$PROF" prof 2>/dev/null || cp "$PROF" prof
+    chown "$user" . home
+    setpriv --reuid="$user" --regid="$user" --clear-groups "$@"
+}
+
 start_slurm() {
     cat >"$SLURM_CONF" <<CONF
 ClusterName=test

@@ -16,6 +16,7 @@ const TAKES_A_NAME: &str = "A C D J M e f i o p q w x account bootstrap bootstra
                             genvlist envlist host hostfile hosts input job-name launcher launcher-exec machinefile \
                             nodelist output partition prolog qos reservation rmk task-epilog task-prolog";
 const TAKES_A_PAIR: &str = "mca gmca omca pmixmca prtemca env genv";
+const HOST_LISTS: [&str; 6] = ["-hosts", "--hosts", "-host", "--host", "-hostlist", "--hostlist"];
 const ONLY_ASKS: [&str; 6] = ["--version", "-version", "-V", "--help", "-h", "--usage"];
 const PLACEHOLDER: &str = "PROGRAM";
 
@@ -52,7 +53,8 @@ impl Call {
     pub fn parse(words: &[OsBytes], is_program: impl Fn(&OsBytes) -> bool) -> Option<Call> {
         // A launcher that is a script comes after its interpreter.
         let (at, kind) = words.iter().take(2).enumerate().rev().find_map(|(at, word)| Some((at, Kind::of(word)?)))?;
-        let (launcher, arguments) = (words[at].as_path().file_name()?.to_string_lossy().into(), &words[at + 1..]);
+        let launcher = words[at].as_path().file_name()?.to_string_lossy().into();
+        let arguments = with_whole_host_list(&words[at + 1..], &is_program);
         let (mut programs, mut values_to_come, mut in_options) = (Vec::new(), 0, true);
         for (index, word) in arguments.iter().enumerate() {
             let text = word.to_string();
@@ -68,7 +70,7 @@ impl Call {
                 in_options = false;
             }
         }
-        Some(Call { kind, launcher, arguments: arguments.to_vec(), programs })
+        Some(Call { kind, launcher, arguments, programs })
     }
 
     pub fn unknown() -> Call {
@@ -100,6 +102,21 @@ impl Call {
             }),
         }
     }
+}
+
+/// MPICH's launcher cuts `a:2,b` apart in place, so `/proc` may show it as three arguments.
+fn with_whole_host_list(words: &[OsBytes], is_program: impl Fn(&OsBytes) -> bool) -> Vec<OsBytes> {
+    let mut words = words.to_vec();
+    if let Some(list) = words.iter().position(|word| HOST_LISTS.contains(&&*word.to_string())) {
+        let is_host = |word: &OsBytes| word.0.first().is_some_and(u8::is_ascii_alphanumeric) && !word.0.contains(&b'/');
+        // The last word is the program, even if only the nodes have it.
+        while list + 3 < words.len() && is_host(&words[list + 2]) && !is_program(&words[list + 2]) {
+            let part = words.remove(list + 2).0;
+            words[list + 1].0.push(if part.iter().all(u8::is_ascii_digit) { b':' } else { b',' });
+            words[list + 1].0.extend(part);
+        }
+    }
+    words
 }
 
 pub(super) fn is_program(word: &OsBytes, environment: &Environment, working_dir: &Path) -> bool {
@@ -142,5 +159,6 @@ mod tests {
         assert_eq!(corrected("mpirun --mca agent ssh env ./a"), "mpirun --mca agent ssh prof -- env ./a");
         assert_eq!(corrected("sh /x/mpirun -n 1 ./a : ./b $x"), "mpirun -n 1 prof -- ./a : prof -- ./b '$x'");
         assert_eq!(corrected("srun -n 2 ./on-nodes-only"), "srun [OPTIONS] prof -- PROGRAM");
+        assert_eq!(corrected("mpiexec -hosts a 2 b 4 c test x"), "mpiexec -hosts a:2,b:4,c prof -- test x");
     }
 }

@@ -74,7 +74,7 @@ impl Ranks {
         };
         let place = if call.kind == Kind::Queue { "in the job's script" } else { "under the launcher" };
         let message = format!(
-            "{} {what}. Put prof {place}:\n{}\nAll ranks then write into one result.",
+            "{} {what}. Put prof {place}:\n  {}\nAll ranks then write into one result.",
             call.name(),
             call.corrected(collect)
         );

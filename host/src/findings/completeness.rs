@@ -22,15 +22,17 @@ fn cut_off(run: &Run, causes: &[String]) -> Option<String> {
     let unended: Vec<&Stream> = run.streams.iter().filter(|stream| stream.end.is_none()).collect();
     let after = unended.iter().map(|stream| stream.elapsed_ns().unwrap_or(0)).min()?;
     let ranks: Vec<u32> = unended.iter().filter_map(|stream| stream.rank()).collect();
+    let is_job = !ranks.is_empty();
     let whose = if ranks.is_empty() { "The data".to_owned() } else { format!("{}: the data", name_ranks(ranks)) };
     let cause = match causes {
+        [] if is_job => ", since the job is still running, was killed, or ran out of disk space.".to_owned(),
         [] => ", since the collection is still running, prof or its agent was killed, the connection was lost or the \
                disk filled up."
             .to_owned(),
         known => format!(". {}", known.join(" ")),
     };
     let workload = match &unended[..] {
-        [Stream { start: Some(start), .. }] if let Scope::Launched { pid, .. } = start.scope => {
+        [Stream { start: Some(start), .. }] if !is_job && let Scope::Launched { pid, .. } = start.scope => {
             format!(" prof did not end the workload, which was pid {pid} on {}.", start.target.hostname)
         }
         _ => String::new(),

@@ -42,6 +42,11 @@ pub(super) fn short_run(run: &Run) -> Option<Finding> {
     if samples >= ENOUGH_SAMPLES || cpu_ns / interval_ns(run) >= 2 * ENOUGH_SAMPLES {
         return None;
     }
+    // Its waits fill the profile.
+    let is_threading = run.start().is_some_and(|start| start.analysis == Analysis::Threading);
+    if is_threading && run.elapsed_ns() >= Some(LONG_ENOUGH_TO_WAIT_NS) {
+        return None;
+    }
     let effect = match samples {
         0 => "gave no sample".to_owned(),
         _ => format!("gave only {}, too few for the percentages to mean much", count(samples, "sample")),
@@ -128,6 +133,9 @@ pub(super) fn unsampled_time(run: &Run) -> Option<Finding> {
         "The ptrace sampler cannot see a process's start and exit, or a setuid program; `prof doctor` says what \
          would enable perf events."
             .to_owned()
+    } else if run.sum(hidden_system_ns) > Some(unexplained_ns) {
+        // The kernel tells system time from user time only by ticks, so the rest is likely system time too.
+        return None;
     } else {
         "The target did not deliver its sampling interrupts, as happens in a busy virtual machine or at a very short \
          interval. Try a longer --sampling-interval or --sampler ptrace, and see `prof doctor`."

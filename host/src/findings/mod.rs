@@ -25,7 +25,9 @@ pub fn of_run(run: &Run) -> Vec<Finding> {
     // Of a workload that died at once, nothing else is worth saying.
     let failed = findings.iter().any(|finding| ["workload-failed", "missing-library"].contains(&&*finding.id));
     let short = coverage::short_run(run);
-    if !(failed && short.is_some()) {
+    // Nor is more work the remedy for a launcher whose ranks ran out of sight.
+    let is_elsewhere = findings.iter().any(|finding| finding.id == "work-elsewhere");
+    if !(is_elsewhere || failed && short.is_some()) {
         findings.extend(short);
         findings.extend(coverage::mostly_waited(run));
     }

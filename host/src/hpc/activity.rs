@@ -27,7 +27,15 @@ pub(super) enum Activity {
 
 impl Activity {
     pub fn is_work(self) -> bool {
-        matches!(self, Activity::Alone { .. } | Activity::Parallel { .. })
+        self.work().is_some()
+    }
+
+    /// The function or region, if this is work.
+    pub fn work(self) -> Option<u32> {
+        match self {
+            Activity::Alone { function } | Activity::Parallel { region: function } => Some(function),
+            Activity::OpenMpRuntime | Activity::Mpi { .. } => None,
+        }
     }
 }
 
@@ -40,7 +48,7 @@ pub(super) struct Activities<'a> {
     pub times: Vec<(u32, Activity, u64)>,
     /// Each region with a function that starts it, which only the starting thread's stacks show. Regions that
     /// end by jumping to one function have that as their body, and several starters.
-    pub starters: BTreeSet<(u32, u32)>,
+    starters: BTreeSet<(u32, u32)>,
 }
 
 impl<'a> Activities<'a> {
@@ -62,6 +70,16 @@ impl<'a> Activities<'a> {
 
     pub fn total_ns(&self, wanted: impl Fn(Activity) -> bool) -> u64 {
         self.times.iter().filter(|&&(_, activity, _)| wanted(activity)).map(|&(.., ns)| ns).sum()
+    }
+
+    /// A function's name. Where that is a region's body and does not say whose, its starters are added.
+    pub fn describe(&self, function: u32) -> String {
+        let columns = self.profile.columns();
+        let name = roles::name_of(&columns, function);
+        let starters = self.starters.range((function, 0)..=(function, u32::MAX)).take(3);
+        let starters: Vec<&str> = starters.map(|&(_, starter)| roles::name_of(&columns, starter)).collect();
+        let says_where = roles::is_outlined(name) && !name.starts_with('.');
+        if says_where || starters.is_empty() { name.to_owned() } else { format!("{name} in {}", starters.join(", ")) }
     }
 
     pub fn rank_of(&self, thread: u32) -> Option<u32> {

@@ -11,19 +11,64 @@ use crate::query::{name, seconds};
 const NOTABLE_SHARE: f64 = 0.1;
 /// Nor is one of fewer intervals, which sampling alone can cause.
 const NOTABLE_INTERVALS: u64 = 30;
+/// Runtimes take less than this of a healthy run.
+const RUNTIME_SHARE: f64 = 0.25;
 const NAME_WIDTH: usize = 60;
 
 pub(super) fn of(performance: &Performance, run: &Run) -> impl Iterator<Item = Finding> + use<> {
     let interval_s = seconds(run.streams.iter().map(Stream::interval_ns).max().unwrap_or(0));
     let least_s = NOTABLE_INTERVALS as f64 * interval_s;
     let (mpi, openmp) = (performance.mpi.value(), performance.openmp.value());
-    let findings = [
-        mpi.and_then(|mpi| rank_imbalance(mpi, least_s)),
-        openmp.and_then(|openmp| serial_time(openmp, least_s)),
-        openmp.and_then(|openmp| thread_imbalance(openmp, least_s, interval_s)),
-        performance.vectorization.value().and_then(|it| scalar_loops(it, &performance.utilization, least_s)),
-    ];
-    findings.into_iter().flatten()
+    let cores = &performance.utilization;
+    let crowding = openmp.and_then(|openmp| oversubscription(openmp, cores));
+    let serial = openmp.and_then(|openmp| serial_time(openmp, least_s));
+    let uneven = openmp.and_then(|openmp| thread_imbalance(openmp, least_s, interval_s));
+    // Time in a runtime is a symptom, and is named only where no cause is.
+    let spinning =
+        openmp_spinning(cores, least_s).filter(|_| crowding.is_none() && serial.is_none() && uneven.is_none());
+    let ranks = mpi.and_then(|mpi| rank_imbalance(mpi, least_s).or_else(|| mpi_time(mpi, least_s)));
+    let scalar = performance.vectorization.value().and_then(|it| scalar_loops(it, cores, least_s));
+    [crowding, ranks, serial, uneven, spinning, scalar].into_iter().flatten()
+}
+
+fn oversubscription(openmp: &OpenMp, cores: &Utilization) -> Option<Finding> {
+    let (threads, usable, all) = (openmp.job_threads as u64, cores.usable_logical_cores, cores.logical_cores);
+    let (which, remedy) = match usable < all {
+        true => (
+            format!("the {usable} of {all} logical CPUs that affinity allows"),
+            "Widen the binding (mpirun --map-by slot:PE=N, srun --cpus-per-task N), or lower OMP_NUM_THREADS.",
+        ),
+        false => (format!("{all} logical CPUs"), "Lower OMP_NUM_THREADS, or the number of ranks."),
+    };
+    let message = format!(
+        "{threads} OpenMP threads take turns on {which}, and spin for {:.3} s beside {:.3} s of work. {remedy}",
+        cores.openmp_runtime_s, cores.work_s,
+    );
+    (openmp.threads > 1 && (1..threads).contains(&usable)).then(|| Finding::new("oversubscription", message))
+}
+
+fn openmp_spinning(cores: &Utilization, least_s: f64) -> Option<Finding> {
+    let message = format!(
+        "Threads spin in the OpenMP runtime for {:.3} s, beside {:.3} s of work. They wait at barriers or locks, or \
+         the regions are too short; `prof report callstacks` shows where.",
+        cores.openmp_runtime_s, cores.work_s,
+    );
+    (cores.openmp_runtime_s >= least_s.max(RUNTIME_SHARE * cores.sampled_s()))
+        .then(|| Finding::new("openmp-spinning", message))
+}
+
+fn mpi_time(mpi: &Mpi, least_s: f64) -> Option<Finding> {
+    let call = mpi.top_calls.first()?;
+    let message = format!(
+        "MPI calls take {:.0}% of the ranks' time, {} the most with {:.3} s, though the ranks have like sums of work. \
+         They communicate much, or wait for each other in turns; the timeline of `prof view` shows which.",
+        100.0 * mpi.mpi_share,
+        name::shorten(&call.function, NAME_WIDTH),
+        call.seconds,
+    );
+    let is_start_or_end = ["MPI_Init", "MPI_Finalize"].iter().any(|it| call.function.starts_with(it));
+    (mpi.mpi_share >= RUNTIME_SHARE && mpi.mpi_s >= least_s * mpi.ranks.len() as f64 && !is_start_or_end)
+        .then(|| Finding::new("mpi-time", message))
 }
 
 fn on_rank(rank: Option<u32>) -> String {
@@ -31,12 +76,15 @@ fn on_rank(rank: Option<u32>) -> String {
 }
 
 fn rank_imbalance(mpi: &Mpi, least_s: f64) -> Option<Finding> {
+    let excess = mpi.most_excess.as_ref()?;
     let message = format!(
         "The ranks are imbalanced: rank {} works for {:.3} s of CPU time, and the mean rank for {:.3} s, so the others \
-         wait for it. Even shares would take {:.0}% off its work.",
+         wait for it. Its largest excess, {:.3} s, is in {}. Even shares would take {:.0}% off its work.",
         mpi.busiest_rank,
         mpi.most_work_s,
         mpi.mean_work_s,
+        excess.seconds,
+        name::shorten(&excess.function, NAME_WIDTH),
         100.0 * mpi.imbalance,
     );
     (mpi.imbalance >= NOTABLE_SHARE && mpi.most_work_s - mpi.mean_work_s >= least_s)
@@ -46,11 +94,13 @@ fn rank_imbalance(mpi: &Mpi, least_s: f64) -> Option<Finding> {
 /// The share is that of CPU time, which a busy machine does not change.
 fn serial_time(openmp: &OpenMp, least_s: f64) -> Option<Finding> {
     let OpenMp { serial_s, parallel_s, threads, .. } = *openmp;
+    let longest = openmp.serial_functions.first()?;
     let message = format!(
-        "{serial_s:.3} s{} is serial, outside any OpenMP region, most of it in {}; the regions take {parallel_s:.3} s. \
+        "{serial_s:.3} s{} is serial, outside any OpenMP region, {:.3} s of it in {}; the regions take {parallel_s:.3} s. \
          More threads cannot shorten it, so make it parallel.",
         on_rank(openmp.serial_rank),
-        name::shorten(&openmp.serial_functions.first()?.function, NAME_WIDTH),
+        longest.seconds,
+        name::shorten(&longest.function, NAME_WIDTH),
     );
     (threads > 1 && serial_s >= least_s.max(NOTABLE_SHARE * (serial_s + parallel_s)))
         .then(|| Finding::new("serial-time", message))
@@ -75,7 +125,8 @@ fn thread_imbalance(openmp: &OpenMp, least_s: f64, interval_s: f64) -> Option<Fi
 
 fn scalar_loops(vectors: &Vectorization, utilization: &Utilization, least_s: f64) -> Option<Finding> {
     let least_s = least_s.max(NOTABLE_SHARE / 2.0 * utilization.work_s);
-    let scalar = vectors.functions.iter().filter(|it| it.mix.scalar >= 0.5 && it.mix.scalar * it.seconds >= least_s);
+    let own = vectors.functions.iter().filter(|it| !it.is_in_system_library);
+    let scalar = own.filter(|it| it.mix.scalar >= 0.5 && it.mix.scalar * it.seconds >= least_s);
     let named = scalar.take(3).map(|it| {
         let function = name::shorten(&it.function, NAME_WIDTH);
         format!("{function} ({:.3} s, {:.0}% scalar)", it.seconds, 100.0 * it.mix.scalar)

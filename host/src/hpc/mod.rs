@@ -150,8 +150,8 @@ fn heaviest<K: Ord>(times: impl IntoIterator<Item = (K, u64)>, limit: usize) -> 
     sums
 }
 
-fn heaviest_functions<'a>(times: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<Timed> {
-    let timed = |(function, ns): (&str, u64)| Timed { function: function.to_owned(), seconds: seconds(ns) };
+fn heaviest_functions<N: Ord + Into<String>>(times: impl IntoIterator<Item = (N, u64)>) -> Vec<Timed> {
+    let timed = |(function, ns): (N, u64)| Timed { function: function.into(), seconds: seconds(ns) };
     let heaviest = heaviest(times, 3);
     let least_ns = heaviest.first().map_or(0, |&(_, ns)| ns / 50);
     heaviest.into_iter().filter(|&(_, ns)| ns >= least_ns).map(timed).collect()

@@ -37,6 +37,8 @@ pub struct Utilization {
     pub work_s: f64,
     pub openmp_runtime_s: f64,
     pub mpi_s: f64,
+    /// CPU time that is none of the three, since it has no stack.
+    pub unsampled_s: f64,
 }
 
 impl Utilization {
@@ -78,7 +80,12 @@ impl Utilization {
             work_s: seconds(work_ns),
             openmp_runtime_s: seconds(openmp_ns),
             mpi_s: seconds(mpi_ns),
+            unsampled_s: seconds(run.sum(Stream::unsampled_ns).unwrap_or(0)),
         }
+    }
+
+    pub fn sampled_s(&self) -> f64 {
+        self.work_s + self.openmp_runtime_s + self.mpi_s
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::activity::{Activities, Activity};
-use super::roles::{is_outlined, name_of};
+use super::roles::name_of;
 use super::{Timed, active_ns, heaviest_functions};
 use crate::query::{seconds, share};
 
@@ -15,6 +15,8 @@ const MAX_REGIONS: usize = 5;
 #[derive(Debug, Serialize)]
 pub struct OpenMp {
     pub threads: usize,
+    /// The sum over the ranks.
+    pub job_threads: usize,
     /// The main thread's CPU time outside parallel regions and MPI calls.
     pub serial_s: f64,
     /// Of the elapsed time.
@@ -69,7 +71,13 @@ impl OpenMp {
         let teams = teams(activities);
         let most_serial = teams.iter().max_by_key(|team| team.serial_ns())?;
         let imbalance = |team: &Team| team.regions().map(|(_, [most, mean, _])| most - mean).sum();
+        let mut threads_by_rank = BTreeMap::new();
+        for team in &teams {
+            let most = threads_by_rank.entry(team.rank).or_insert(0);
+            *most = team.members.len().max(*most);
+        }
         Some(OpenMp {
+            job_threads: threads_by_rank.values().sum(),
             threads: teams.iter().map(|team| team.members.len()).max()?,
             serial_s: seconds(most_serial.serial_ns()),
             serial_share: share(most_serial.serial_ns(), active_ns(activities.profile.run())),
@@ -113,7 +121,7 @@ fn regions(activities: &Activities, teams: &[Team]) -> Vec<Region> {
     let region = |(body, teams): (u32, TimesByRank)| {
         let &(rank, [most, mean, _]) = teams.iter().max_by_key(|(_, [most, mean, _])| most - mean)?;
         Some(Region {
-            name: region_name(activities, body),
+            name: activities.describe(body),
             work_s: seconds(teams.iter().map(|(_, [.., all])| all).sum()),
             rank,
             busiest_thread_s: seconds(most),
@@ -125,14 +133,4 @@ fn regions(activities: &Activities, teams: &[Team]) -> Vec<Region> {
     regions.sort_by(|a, b| b.busiest_thread_s.total_cmp(&a.busiest_thread_s));
     regions.truncate(MAX_REGIONS);
     regions
-}
-
-/// GCC names a body after its function. Older Clang does not, and a stripped one has no name.
-fn region_name(activities: &Activities, body: u32) -> String {
-    let columns = activities.profile.columns();
-    let name = name_of(&columns, body);
-    let starters = activities.starters.range((body, 0)..=(body, u32::MAX)).take(3);
-    let starters: Vec<&str> = starters.map(|&(_, starter)| name_of(&columns, starter)).collect();
-    let says_where = is_outlined(name) && !name.starts_with('.');
-    if says_where || starters.is_empty() { name.to_owned() } else { format!("{name} in {}", starters.join(", ")) }
 }

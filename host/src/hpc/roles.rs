@@ -23,15 +23,22 @@ const SYSTEM_LIBRARIES: &[&str] = &[
     "libstdc++",
     "libc++",
     "libgfortran",
+    "libquadmath",
+    "libimf",
+    "libsvml",
+    "libifcore",
+    "libifcoremt",
     "[vdso]",
     "[unknown]",
 ];
 const OPENMP_LIBRARIES: &[&str] = &["libgomp", "libomp", "libomp5", "libiomp5", "libnvomp"];
-const MPI_LIBRARIES: &[&str] = &["libmpi", "libopen-pal", "libopen-rte", "libpmix", "libmca_", "mca_"];
+/// The starts of file names. The transports have threads of their own, in whose stacks no MPI call shows.
+const MPI_LIBRARIES: &str = "libmpi. libmpi_ libmpich libmpifort libmpicxx libopen-pal libopen-rte libpmix libmca_ mca_ \
+                             libucp. libuct libucs. libfabric. libpsm2.";
 
 // Where a runtime is linked into the program, only the starts of names tell.
 const OPENMP_NAMES: &[&str] = &["GOMP_", "gomp_", "__kmp", "kmp_flag", "bool __kmp", "void __kmp", "bool kmp_flag"];
-const MPI_NAMES: &[&str] = &["MPI_", "PMPI_"];
+const MPI_NAMES: &[&str] = &["MPI_", "PMPI_", "pmpi_"];
 const SYSTEM_NAMES: &[&str] = &[
     "pthread_",
     "__pthread",
@@ -46,6 +53,7 @@ const SYSTEM_NAMES: &[&str] = &[
     "__gthread",
     "futex_wa",
     "std::",
+    "__gnu_cxx::",
     "<std::",
     "core::",
     "<core::",
@@ -82,15 +90,24 @@ pub(super) fn is_outlined(name: &str) -> bool {
     name.contains("._omp_fn.") || name.contains("omp_outlined")
 }
 
+fn library(module: &str) -> &str {
+    module.split(['.', '-']).next().unwrap_or_default()
+}
+
+/// Whether the function is code that the user does not compile.
+pub(super) fn is_in_system_library(columns: &Columns, function: &Function) -> bool {
+    function.kind != Function::USER || SYSTEM_LIBRARIES.contains(&library(columns.str(function.module)))
+}
+
 impl Role {
     fn of(columns: &Columns, function: &Function) -> Role {
         let (name, module) = (columns.str(function.name), columns.str(function.module));
-        let library = module.split(['.', '-']).next().unwrap_or_default();
-        if function.kind != Function::USER || SYSTEM_LIBRARIES.contains(&library) || name.ends_with("@plt") {
+        let is_mpi_library = module.contains(".so") && MPI_LIBRARIES.split(' ').any(|start| module.starts_with(start));
+        if is_in_system_library(columns, function) || name.ends_with("@plt") {
             Role::System
-        } else if OPENMP_LIBRARIES.contains(&library) || starts_with_any(name, OPENMP_NAMES) {
+        } else if OPENMP_LIBRARIES.contains(&library(module)) || starts_with_any(name, OPENMP_NAMES) {
             Role::OpenMp
-        } else if starts_with_any(module, MPI_LIBRARIES) && module.contains(".so") || starts_with_any(name, MPI_NAMES) {
+        } else if is_mpi_library || starts_with_any(name, MPI_NAMES) {
             Role::Mpi
         } else if !is_outlined(name) && (starts_with_any(name, SYSTEM_NAMES) || SYSTEM_CALLS.contains(&name)) {
             Role::System

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Cost, Mark, Metric, Query, Selection, UNSAMPLED, seconds, share};
 use crate::findings;
 use crate::hpc::{self, Metrics};
-use crate::profile::{Meta, Profile, Run, Stream};
+use crate::profile::{Meta, NONE, Profile, Run, Stream};
 use crate::report::symbols::ModuleRow;
 use crate::ui;
 
@@ -75,14 +75,18 @@ impl Summary {
         let mut metrics = Metrics::new(profile, &mut findings);
         let cpi = cycles_an_instruction(meta).map_or_else(|| hpc::counters::cpi(&meta.run), Ok);
         metrics.unavailable.extend(cpi.clone().err().map(|reason| ("cpi", reason)));
+        let known = Summary::without_findings(&meta.run);
+        let launched: BTreeSet<u32> =
+            profile.columns().threads.iter().map(|it| it.rank).filter(|&it| it != NONE).collect();
         Summary {
             findings,
             metrics,
+            ranks: known.ranks.or((!launched.is_empty()).then_some(launched.len())),
             complete_stacks: (meta.run.weight() > 0).then(|| 1.0 - share(truncated, meta.run.weight())),
             wait_time_s: Metric::Wait.is_measured(profile).then(|| waits().sampled().seconds()),
             cpi: cpi.ok(),
             top_functions: top_functions(selection, top),
-            ..Summary::without_findings(&meta.run)
+            ..known
         }
     }
 

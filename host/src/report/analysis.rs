@@ -146,10 +146,17 @@ fn utilization(it: &Utilization) -> Section<'static> {
     if it.usable_logical_cores < it.logical_cores {
         logical += &format!("; affinity allowed {}", it.usable_logical_cores);
     }
-    let spinning = format!(
+    let mut spinning = format!(
         "{:.2} more logical cores: {:.3} s in the OpenMP runtime and {:.3} s in MPI, beside {:.3} s of work",
         it.spinning_logical_cores, it.openmp_runtime_s, it.mpi_s, it.work_s,
     );
+    if it.unsampled_s > it.sampled_s() / 20.0 {
+        spinning += &format!(
+            ". Another {:.3} s is unsampled and in none of the figures here; a runtime that waits by system calls may \
+             have much of it",
+            it.unsampled_s
+        );
+    }
     let lines = vec![
         ("Effective Physical Core Utilization:", out_of(it.effective_physical_cores, it.physical_cores)),
         ("Effective Logical Core Utilization:", logical),
@@ -171,7 +178,7 @@ fn mpi(mpi: &Mpi) -> Section<'_> {
         let host = Cell::text(it.host.as_deref().unwrap_or_default());
         [Cell::Integer(it.rank.into())].into_iter().chain(times).chain([host]).collect()
     });
-    let mut time = format!("{:.3} s ({} of the ranks' CPU time)", mpi.mpi_s, percent(mpi.mpi_share));
+    let mut time = format!("{:.3} s ({} of the ranks' sampled time)", mpi.mpi_s, percent(mpi.mpi_share));
     if !mpi.top_calls.is_empty() {
         time += &format!(": {}", list(&mpi.top_calls));
     }

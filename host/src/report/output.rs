@@ -37,7 +37,8 @@ impl<'a> Output<'a> {
         Output { out, format: Format::Text, csv_delimiter: b',', width: width.max(MIN_WIDTH) }
     }
 
-    /// Writes `text` after `lead`, broken at spaces, with further lines indented as far as the first.
+    /// Writes `text` after `lead`, broken at spaces, with further lines indented as far as the first. A line that
+    /// starts with a space is a command to copy, and stays whole.
     pub fn paragraph(&mut self, lead: &str, text: &str) -> io::Result<()> {
         let indent = console::measure_text_width(lead);
         let mut lead = lead;
@@ -45,8 +46,11 @@ impl<'a> Output<'a> {
             write!(self.out, "{:indent$}", std::mem::take(&mut lead))?;
             let mut used = indent;
             let words: Vec<&str> = line.split(' ').collect();
-            // An option stays with its value, so that the pair can be copied.
-            for (index, unit) in words.chunk_by(|word, _| word.starts_with('-')).enumerate() {
+            // An option stays with its value, and a time with its unit.
+            let is_unit = |word: &str| word.trim_end_matches(|c: char| c.is_ascii_punctuation()) == "s";
+            let stay_together =
+                |word: &&str, next: &&str| line.starts_with(' ') || word.starts_with('-') || is_unit(next);
+            for (index, unit) in words.chunk_by(stay_together).enumerate() {
                 let unit = unit.join(" ");
                 let width = console::measure_text_width(&unit);
                 if index > 0 && used + 1 + width > self.width {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::ModuleStatus;
 use crate::numbering::Numbering;
@@ -74,15 +75,35 @@ impl Description {
     }
 }
 
+/// Clang before 17 numbers the bodies of OpenMP regions anew in each file, and names them after nothing.
+/// So their names get the file, or else the address, as in `.omp_outlined. [solve.c]`.
+fn tell_bodies_apart(descriptions: &mut [Description]) {
+    let is_body = |name: &Arc<str>| name.starts_with(".omp_");
+    let start = |it: &Description| it.range.as_ref().map_or(0, |range| range.start);
+    let bodies = descriptions.iter().filter(|it| it.function.as_ref().is_some_and(is_body));
+    let files: FxHashMap<_, _> = bodies.filter_map(|it| Some((start(it), it.source.file.clone()?))).collect();
+    for description in descriptions {
+        let start = start(description);
+        let names = description.function.iter_mut().chain(description.inlined.iter_mut().map(|(name, _)| name));
+        for name in names.filter(|name| is_body(name)) {
+            *name = match files.get(&start).and_then(|file| file.path.rsplit('/').next()) {
+                Some(file) => format!("{name} [{file}]").into(),
+                None => format!("{name} [{start:#x}]").into(),
+            };
+        }
+    }
+}
+
 impl ModuleNames {
     /// `readable` turns a name from a file into the one that is shown.
     pub(super) fn new(
         module: &str,
         addresses: &[u64],
-        descriptions: Vec<Description>,
+        mut descriptions: Vec<Description>,
         readable: impl Fn(&str) -> String + Sync,
         status: ModuleStatus,
     ) -> Self {
+        tell_bodies_apart(&mut descriptions);
         let (mut spellings, mut files) = (Numbering::default(), Numbering::default());
         let place = |(address, description): (&u64, Description)| {
             let Description { function, range, source, inlined } = description;

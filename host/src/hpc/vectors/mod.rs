@@ -12,7 +12,7 @@ use classify::Width;
 
 use super::activity::Activities;
 use super::occupancy::processor;
-use super::roles::name_of;
+use super::roles::is_in_system_library;
 use crate::query::seconds;
 
 const TOP_FUNCTIONS: usize = 8;
@@ -48,6 +48,8 @@ pub struct Vectorization {
 #[derive(Debug, Serialize)]
 pub struct FunctionMix {
     pub function: String,
+    #[serde(skip)]
+    pub(super) is_in_system_library: bool,
     pub seconds: f64,
     #[serde(flatten)]
     pub mix: Mix,
@@ -116,7 +118,8 @@ impl Vectorization {
         let mut functions: Vec<_> = by_function.into_iter().filter(|(_, times)| times.sum() > 0.0).collect();
         functions.sort_by(|a, b| b.1.sum().total_cmp(&a.1.sum()));
         let row = |&(function, times): &(u32, Times)| FunctionMix {
-            function: name_of(&columns, function).to_owned(),
+            function: activities.describe(function),
+            is_in_system_library: is_in_system_library(&columns, &columns.functions[function as usize]),
             seconds: times.sum(),
             mix: times.mix(sve_bits),
             capacity_usage: usage(times),
