@@ -76,6 +76,8 @@ fn the_disk_fills_up(place: &Place) {
         .args(prof.get_args());
     assert!(command.succeeds().stdout.ends_with("code 9\n"));
     assert!(place.sandbox.sh("cat prof.err").contains("the workload goes on"));
+    // The disk may have filled before the program was fetched.
+    place.sandbox.prof("finalize --search-dir target").succeeds();
     assert!(place.sandbox.stacks().through("main;first").total() > 2500);
     place.sandbox.assert_finding("incomplete-result", &["disk filled up"]);
 }

@@ -67,7 +67,8 @@ fn paused_time_is_apart_and_unsampled(place: &Place) {
     prof.exits(0).says("Paused");
     let stacks = place.sandbox.stacks();
     assert!(stacks.percent("main;second") > 90.0 && stacks.through("first").total() == 0, "{stacks}");
-    assert!((0.3..0.4).contains(&place.sandbox.figure("cpu_time_s")));
+    let cpu_time_s = place.sandbox.figure("cpu_time_s");
+    assert!((0.3..0.4).contains(&cpu_time_s), "{cpu_time_s}");
     assert!(place.sandbox.figure("paused_s") > 0.6);
     assert_eq!(place.sandbox.summary()["marks"][0]["label"], "the solver");
 }

@@ -21,7 +21,8 @@ fn build(flags: &str) -> Sandbox {
 #[track_caller]
 fn assert_counts_equal_perfs(sandbox: &Sandbox, event: &str, options: &str) {
     let key = |function: &str, module: &str| match module {
-        "libshares.so" | "shares" if !function.contains(['[', '+', '@']) => function.to_owned(),
+        // perf stretches `_init` over the PLT.
+        "libshares.so" | "shares" if !function.contains(['[', '+', '@']) && function != "_init" => function.to_owned(),
         _ if module.starts_with("[kernel") => "[kernel]".to_owned(),
         _ => module.to_owned(),
     };

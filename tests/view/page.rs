@@ -28,7 +28,7 @@ fn a_known_profile_is_explored_with_mouse_and_keys() {
 
     drop(viewer);
     browser.press("4");
-    assert!(browser.text("#error").contains("prof view has stopped"));
+    browser.wait_for("document.querySelector('#error').textContent.includes('prof view has stopped')");
     browser.errors.retain(|error| !error.contains("net::ERR_"));
 }
 
@@ -168,7 +168,8 @@ fn ranks_waits_and_names_that_look_like_markup() {
     browser.choose("Metric", "wait");
     browser.hover("canvas", (0.5, 3.5 / 4.0));
     assert!(browser.text("#tip").starts_with("barrier libapp.so 0.400 s (100.0%)"), "{}", browser.text("#tip"));
-    browser.hover("#lanes .lane:has(.blocked[d*=V0]) svg", (0.5, 0.5));
+    let lane = 1 + browser.texts("#lanes .title").iter().position(|title| title.contains("rank 0")).unwrap();
+    browser.hover(&format!("#lanes .lane:nth-child({lane}) svg"), (0.5, 0.5));
     assert!(browser.text("#tip").ends_with("0.0% running · 100.0% blocked"), "{}", browser.text("#tip"));
     browser.screenshot("waits");
 }

@@ -93,7 +93,7 @@ fn start_time(pid: u32) -> Option<SystemTime> {
 /// Reads a map as it grows.
 pub struct MapReader {
     pub module: Module,
-    /// Why the map was refused when last looked at.
+    /// Why the map was last refused, unless lines were read since.
     pub problem: Option<String>,
     process: Arc<JitProcess>,
     map: Option<File>,
@@ -116,7 +116,7 @@ impl MapReader {
     /// An open map stays readable if the runtime removes it on exit, so it is only given up for another.
     fn switch_file(&mut self) -> bool {
         let found = self.process.open_map();
-        self.problem = found.as_ref().err().cloned();
+        self.problem = found.as_ref().err().cloned().or(self.problem.take());
         let Ok(Some(found)) = found else { return false };
         let inode = |file: &File| file.metadata().as_ref().map(Metadata::ino).ok();
         let is_new = self.map.as_ref().is_none_or(|map| inode(map) != inode(&found));
@@ -143,6 +143,7 @@ impl MapReader {
             lines.truncate(lines.iter().rposition(|&byte| byte == b'\n')? + 1);
         }
         let last = *lines.last()?;
+        self.problem = None;
         self.position += lines.len() as u64;
         self.total += lines.len() as u64;
         self.tail = lines[lines.len().saturating_sub(REMEMBERED_BYTES)..].to_vec();

@@ -31,6 +31,8 @@ pub struct Family {
     latest_id: u32,
     /// Ids that were handed out, but not yet in `/proc`. They get one more look.
     unborn: Vec<u32>,
+    /// The pids that ended last. One that `clone3` asks for again does not move the latest id.
+    departed: [u32; 2],
     census_ns: u64,
 }
 
@@ -44,6 +46,7 @@ impl Family {
             loadavg: File::open("/proc/loadavg").ok(),
             latest_id: 0,
             unborn: Vec::new(),
+            departed: [0; 2],
             census_ns: clock::now_ns() + CENSUS_EVERY_NS,
         };
         family.latest_id = family.read_latest_id();
@@ -70,7 +73,8 @@ impl Family {
             self.census_ns = news.time_ns + CENSUS_EVERY_NS.max((clock::now_ns() - news.time_ns) * CENSUS_COST_DIVISOR);
             return;
         }
-        for id in std::mem::take(&mut self.unborn) {
+        self.departed = self.departed.map(|pid| if self.threads.contains_key(&pid) { 0 } else { pid });
+        for id in std::mem::take(&mut self.unborn).into_iter().chain(self.departed).filter(|&id| id != 0) {
             self.consider(id, news);
         }
         self.unborn = (known_id + 1..=latest_id).filter(|&id| self.consider(id, news).is_none()).collect();
@@ -83,6 +87,7 @@ impl Family {
             process.threads -= 1;
             if process.threads == 0 {
                 self.processes.remove(&pid);
+                self.departed = [pid, self.departed[0]];
             }
         }
     }

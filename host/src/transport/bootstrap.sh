@@ -53,6 +53,12 @@ prof_become_agent() {
     exec ${BASH:+env} "./$prof_name" --cwd "$prof_start"
 }
 
+prof_reuse() {
+    prof_locate "$1"
+    [ -f "$prof_dir/$prof_name" ] && prof_enter && prof_matches "$prof_name" &&
+        prof_ignored=$("./$prof_name" --version 2>&1) && prof_become_agent
+}
+
 # Some builds of BusyBox have no head -c.
 prof_take() {
     if [ "$(echo ab | head -c 1 2>&1)" = a ]; then
@@ -113,14 +119,13 @@ if [ -n "$prof_place" ]; then
     set -- "$prof_place" "$@"
 fi
 
+# A copy anywhere spares the push, unless the user named a place.
 for prof_base in "$@"; do
-    prof_locate "$prof_base"
-    [ -f "$prof_dir/$prof_name" ] && prof_enter && prof_matches "$prof_name" &&
-        prof_ignored=$("./$prof_name" --version 2>&1) && prof_become_agent
+    [ -n "$prof_place" ] || prof_reuse "$prof_base"
 done
 
 for prof_base in "$@"; do
-    prof_locate "$prof_base"
+    prof_reuse "$prof_base"
     prof_why="there is no such folder"
     if [ -d "$prof_base" ] || [ "$prof_base" = "$prof_place" ] || [ "$prof_base" = "$HOME/.cache" ]; then
         # shellcheck disable=SC2174

@@ -201,6 +201,10 @@ pub(crate) fn undescribed(image: &Image, address: u64, position: Position) -> Op
     {
         return Some(Rule::Step(step));
     }
+    // V8's builtins leave so, after callees that pop their arguments.
+    if outlook.by_return.is_none() && outlook.unlinks_frame_record && matches!(image.arch, Arch::X86_64 | Arch::X86) {
+        return Some(Rule::FramePointer);
+    }
     // An indirect jump that follows an epilogue is no `switch`.
     let after_epilogue = outlook.by_indirect_jump.clone().filter(|step| step.restores_for_caller(image.arch));
     let step = outlook.by_return.or(after_epilogue).or_else(|| inference.look_back());

@@ -41,6 +41,8 @@ pub(crate) struct Outlook {
     /// Right if the indirect jump that it ends with leaves the function, and not if it is a `switch`.
     pub by_indirect_jump: Option<Step>,
     pub uses_frame_pointer: bool,
+    /// Whether a path leaves with the frame pointer that the present one points at.
+    pub unlinks_frame_record: bool,
 }
 
 impl<'a> Inference<'a> {
@@ -67,6 +69,8 @@ impl<'a> Inference<'a> {
         let mut outlook = Outlook::default();
         outlook.by_return = self.text.explore(self.resume_at, state, &mut |reached, state| {
             outlook.uses_frame_pointer |= state.uses_frame_pointer;
+            outlook.unlinks_frame_record |=
+                matches!(reached, Reached::Exit(Flow::IndirectJump)) && state.has_unlinked();
             let step = match reached {
                 Reached::Exit(Flow::Return(register)) => state.step_by_return(register),
                 Reached::Exit(Flow::TailCall) => state.step_by_tail_call(),

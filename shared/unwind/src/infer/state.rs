@@ -129,6 +129,11 @@ impl State {
         self.roles().link.and_then(|link| self.slot_of(link)).is_some()
     }
 
+    pub fn has_unlinked(&self) -> bool {
+        let frame_pointer = self.roles().frame_pointer;
+        self.get(frame_pointer) == Value::LoadedFrom((frame_pointer, 0))
+    }
+
     /// The rule for the start of a path that ends with a jump to another function.
     pub fn step_by_tail_call(&mut self) -> Option<Step> {
         let roles = self.roles();
@@ -144,6 +149,17 @@ impl State {
         let (base, cfa) = match (self.get(target), self.sp()) {
             // The return address lay on top of the frame, whatever arguments were popped after it.
             (Value::LoadedFrom((base, slot)), _) if roles.link.is_none() => (base, slot.checked_add(self.word())?),
+            // It was popped already, and arguments of unknown size follow. The caller has a frame record.
+            (Value::Is((register, 0)), Some((MOVED_STACK, _))) if roles.link.is_none() && register < roles.pc => {
+                let (cfa, restores) = (Cfa::Offset(roles.sp, 0), [(roles.sp, Restore::Lost)].into());
+                let keeps_frame = self.get(roles.frame_pointer) == Value::Is((roles.frame_pointer, 0));
+                return keeps_frame.then_some(Step {
+                    cfa,
+                    return_register: register,
+                    restores,
+                    kind: StepKind::Inferred,
+                });
+            }
             (_, sp) => sp?,
         };
         // A function that calls has a frame. Without one, the call did not return, and this is the next function.
