@@ -101,6 +101,7 @@ fn regions_of_two_files_stay_apart_and_threads_on_one_cpu_are_told() {
         ));
         let regions = &sandbox.summary()["hpc"]["openmp"]["regions"];
         assert_near(&row(regions, "name", place)["imbalance_s"], 0.075, 0.02);
+        sandbox.assert_finding("openmp-imbalance", &["1 of them did no work there"]);
         sandbox.assert_finding("oversubscription", &["2 OpenMP threads take turns on the 1 of", "--cpus-per-task"]);
     }
 }

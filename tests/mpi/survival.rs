@@ -82,6 +82,17 @@ fn a_rank_that_cannot_write_at_all_runs_without_prof() {
     assert_eq!(work_by_rank(&sandbox, "job").len(), 1);
 }
 
+/// The program has the child that its script started, and no other.
+#[test]
+fn a_rank_that_cannot_be_sampled_runs_without_prof() {
+    let sandbox = with_program("mpich");
+    sandbox.script("check", r#"pgrep -P $$ >children; [ "$(cat children)" = $1 ] && kill $1 && exec ./mpich 0.1"#);
+    sandbox.script("rank", "sleep 100 >/dev/null 2>&1 & exec prof collect -r job --event no-such-event -- ./check $!");
+    let job = sandbox.on_one_node("mpirun.mpich -n 1 prof collect -r job -- ./mpich 0.1 : -n 1 ./rank");
+    assert_times(&job.stdout, "of 2 is done", 2);
+    job.says("no such event").says("This rank runs without prof").says("Rank 1 of 2 left no data");
+}
+
 /// Open MPI ends the other ranks, which wait for this one in `MPI_Finalize`.
 #[test]
 fn a_job_whose_rank_is_killed_ends_and_finalizes() {

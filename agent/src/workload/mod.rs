@@ -13,6 +13,8 @@ use std::{io, process};
 
 use prof_protocol::link::AgentLink;
 use prof_protocol::{Exit, Failure, FailureKind, Launch, Scope, Surroundings};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, WaitOptions, waitpid};
 
 use command::Command;
 pub use signals::Forwarder;
@@ -80,6 +82,16 @@ impl Workload {
             .into_iter()
             .chain(others)
             .for_each(|pid| sys::kill(pid as i32, signal));
+    }
+}
+
+/// A child that was never released leaves no zombie, which a rank's program would inherit.
+impl Drop for Workload {
+    fn drop(&mut self) {
+        if self.suspended.is_some() {
+            sys::kill(self.pid as i32, libc::SIGKILL);
+            let _ = retry_on_intr(|| waitpid(Pid::from_raw(self.pid as i32), WaitOptions::empty()));
+        }
     }
 }
 

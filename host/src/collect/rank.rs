@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::sync::mpsc::Receiver;
-use std::thread;
+use std::{fmt, thread};
 
 use anyhow::{Context, Result};
 use prof_protocol::files::FileReply;
@@ -17,6 +17,16 @@ use crate::result::{Manifest, Names};
 use crate::transport::Agent;
 use crate::ui;
 
+/// Marks an error after which the program must not be started again.
+#[derive(Debug)]
+struct MayHaveRun;
+
+impl fmt::Display for MayHaveRun {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("the agent was lost while it started the program")
+    }
+}
+
 pub(super) fn run(job: &mut Job, member: &Member) -> Result<u8> {
     ui::speak_as_rank(member.rank.index);
     member.take_share(&mut job.collect);
@@ -27,7 +37,7 @@ pub(super) fn run(job: &mut Job, member: &Member) -> Result<u8> {
     };
     let is_programs_fault = error.downcast_ref::<Failure>().is_some_and(|failure| failure.kind != FailureKind::Other);
     match &job.collect.subject {
-        Subject::Launch(launch) if job.target.is_local() && !is_programs_fault && !job::may_have_launched() => {
+        Subject::Launch(launch) if job.target.is_local() && !is_programs_fault && !error.is::<MayHaveRun>() => {
             ui::say(format_args!("error: {error:#}\nThis rank runs without prof, so that the job goes on."));
             Err(job::run_unprofiled(launch, inherited::restore)).context("cannot run the program without prof either")
         }
@@ -77,7 +87,9 @@ fn record(
             return Err(error);
         }
     };
-    let (fetcher, finished) = super::sample(job, agent, &mut conversation, result, replies)?;
+    let (fetcher, finished) = super::sample(job, agent, &mut conversation, result, replies).map_err(|error| {
+        if !error.is::<Failure>() && job::may_have_launched() { error.context(MayHaveRun) } else { error }
+    })?;
     let (escort, pid) = (conversation.escort(), conversation.launched_pid());
     let (end, agent) = finished.unzip();
     let exit = thread::scope(|scope| {

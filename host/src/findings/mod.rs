@@ -23,7 +23,7 @@ pub fn of_run(run: &Run) -> Vec<Finding> {
     let causes: Vec<String> = findings.extract_if(.., |it| it.id == INCOMPLETE).map(|it| it.message).collect();
     findings.extend(completeness::incomplete(run, &causes));
     // Of a workload that died at once, nothing else is worth saying.
-    let failed = findings.iter().any(|finding| ["workload-failed", "missing-library"].contains(&&*finding.id));
+    let failed = has_failed(&findings);
     let short = coverage::short_run(run);
     // Nor is more work the remedy for a launcher whose ranks ran out of sight.
     let is_elsewhere = findings.iter().any(|finding| finding.id == "work-elsewhere");
@@ -37,6 +37,10 @@ pub fn of_run(run: &Run) -> Vec<Finding> {
     let opens = ["work-elsewhere", "missing-library", "workload-failed", INCOMPLETE];
     findings.sort_by_key(|finding| opens.iter().position(|id| *id == finding.id).unwrap_or(opens.len()));
     findings
+}
+
+pub fn has_failed(findings: &[Finding]) -> bool {
+    findings.iter().any(|finding| ["workload-failed", "missing-library"].contains(&&*finding.id))
 }
 
 pub fn of_profile(profile: &Profile) -> Vec<Finding> {

@@ -110,9 +110,13 @@ fn thread_imbalance(openmp: &OpenMp, least_s: f64, interval_s: f64) -> Option<Fi
     let region = openmp.regions.iter().max_by(|a, b| a.imbalance_s.total_cmp(&b.imbalance_s))?;
     // Where a region is short and entered often, each thread's count of samples varies by its square root.
     let noise_s = 4.0 * (region.mean_thread_s * interval_s).sqrt();
+    let remedy = match region.idle_threads {
+        0 => "Share the work out evenly, or try schedule(dynamic)".to_owned(),
+        idle => format!("{idle} of them did no work there; look for single, master, num_threads or too few iterations"),
+    };
     let message = format!(
-        "The threads of {}{} are imbalanced: the busiest works for {:.3} s, and the mean thread for {:.3} s. Share the \
-         work out evenly, or try schedule(dynamic), to save up to {:.3} s.",
+        "The threads of {}{} are imbalanced: the busiest works for {:.3} s, and the mean thread for {:.3} s. {remedy}, \
+         to save up to {:.3} s.",
         name::shorten(&region.name, NAME_WIDTH),
         on_rank(region.rank),
         region.busiest_thread_s,

@@ -82,7 +82,7 @@ impl Metrics {
     /// `findings` are those that the result has so far. The metrics add their own.
     pub fn new(profile: &Profile, findings: &mut Vec<Finding>) -> Metrics {
         let mut metrics = Metrics::default();
-        let failed = findings.iter().any(|it| ["workload-failed", "missing-library"].contains(&&*it.id));
+        let failed = crate::findings::has_failed(findings);
         let too_short = match failed {
             true => "the workload failed at its start; see the findings",
             false => "the run was too short",

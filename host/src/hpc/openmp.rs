@@ -36,8 +36,10 @@ pub struct Region {
     pub name: String,
     /// Of all threads and processes.
     pub work_s: f64,
-    /// These four are of the process with the most imbalance.
+    /// These are of the process with the most imbalance.
     pub rank: Option<u32>,
+    /// The threads of its team that gave no sample in the region.
+    pub idle_threads: usize,
     pub busiest_thread_s: f64,
     pub mean_thread_s: f64,
     pub imbalance_s: f64,
@@ -113,17 +115,17 @@ fn teams<'a>(activities: &Activities<'a>) -> Vec<Team<'a>> {
 }
 
 fn regions(activities: &Activities, teams: &[Team]) -> Vec<Region> {
-    type TimesByRank = Vec<(Option<u32>, [u64; 3])>;
-    let mut by_body: BTreeMap<u32, TimesByRank> = BTreeMap::new();
+    let mut by_body: BTreeMap<u32, Vec<(&Team, [u64; 3])>> = BTreeMap::new();
     for team in teams {
-        team.regions().for_each(|(body, times)| by_body.entry(body).or_default().push((team.rank, times)));
+        team.regions().for_each(|(body, times)| by_body.entry(body).or_default().push((team, times)));
     }
-    let region = |(body, teams): (u32, TimesByRank)| {
-        let &(rank, [most, mean, _]) = teams.iter().max_by_key(|(_, [most, mean, _])| most - mean)?;
+    let region = |(body, teams): (u32, Vec<(&Team, [u64; 3])>)| {
+        let &(team, [most, mean, _]) = teams.iter().max_by_key(|(_, [most, mean, _])| most - mean)?;
         Some(Region {
             name: activities.describe(body),
             work_s: seconds(teams.iter().map(|(_, [.., all])| all).sum()),
-            rank,
+            rank: team.rank,
+            idle_threads: team.members.len() - team.work[&body].len(),
             busiest_thread_s: seconds(most),
             mean_thread_s: seconds(mean),
             imbalance_s: seconds(most - mean),

@@ -48,6 +48,8 @@ pub struct Threading {
     pub top_waits: Vec<Wait>,
     /// In a job, the sum of each rank's own histogram.
     pub concurrency: Vec<Level>,
+    #[serde(skip)]
+    pub is_job: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -96,6 +98,7 @@ impl Threading {
             wait_kinds: kinds.into_iter().map(|(kind, ns)| KindTime { kind, seconds: seconds(ns) }).collect(),
             top_waits: heaviest(waits, TOP_WAITS).into_iter().map(wait).collect(),
             concurrency: concurrency(profile),
+            is_job: profile.run().streams.len() > 1,
         }
     }
 }

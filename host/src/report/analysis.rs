@@ -31,7 +31,7 @@ pub fn sections(metrics: &Metrics) -> Vec<Section<'_>> {
     let mut sections = Vec::new();
     if let Some(threading) = &metrics.threading {
         sections.push(section("Waits", threading, waits));
-        sections.extend(threading.value().map(|threading| concurrency(&threading.concurrency)));
+        sections.extend(threading.value().map(|threading| concurrency(threading)));
     }
     match &metrics.hpc {
         Some(Measured(Ok(hpc))) => sections.extend([
@@ -118,7 +118,9 @@ fn waits(threading: &Threading) -> Section<'_> {
     }
 }
 
-fn concurrency(levels: &[Level]) -> Section<'static> {
+fn concurrency(threading: &Threading) -> Section<'static> {
+    let levels = &threading.concurrency[..];
+    let within = if threading.is_job { " within a rank" } else { "" };
     let sum = |levels: &[Level]| levels.iter().map(|level| level.seconds).sum::<f64>();
     let whole = sum(levels).max(f64::MIN_POSITIVE);
     let mean = levels.iter().map(|level| level.threads as f64 * level.seconds).sum::<f64>() / whole;
@@ -133,7 +135,7 @@ fn concurrency(levels: &[Level]) -> Section<'static> {
         vec![Cell::Figure(threads), Cell::Number(sum(levels)), Cell::Share(sum(levels) / whole), Cell::text(bar)]
     });
     Section {
-        title: format!("Threads running at once ({mean:.2} on average)"),
+        title: format!("Threads running at once{within} ({mean:.2} on average)"),
         lines: Vec::new(),
         headings: vec!["Threads", "Time (s)", "Time %", " "],
         rows: bars.collect(),
@@ -209,7 +211,11 @@ fn openmp(it: &OpenMp) -> Section<'_> {
     });
     let imbalance = format!("{:.3} s, which even shares of each region would save", it.imbalance_s);
     Section {
-        title: format!(" ({} {})", it.threads, if it.threads == 1 { "thread" } else { "threads a process" }),
+        title: format!(
+            " ({} {})",
+            it.threads,
+            if it.threads == 1 { "thread gave samples" } else { "threads a process" }
+        ),
         lines: vec![("Serial Time:", serial), ("OpenMP Imbalance:", imbalance)],
         headings: vec!["Work (s)", "Busiest thread", "Mean thread", "Imbalance", "Region"],
         rows: rows.collect(),
