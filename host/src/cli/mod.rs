@@ -14,6 +14,7 @@ mod report;
 mod view;
 mod vtune;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, io};
@@ -30,7 +31,7 @@ pub const FAILURE: u8 = 125;
 /// A sampling profiler for code that runs somewhere else
 #[derive(Debug, Parser)]
 #[command(name = "prof", version, max_term_width = 110)]
-struct Cli {
+pub struct Cli {
     /// Log what host and agent do, with each phase's time
     #[arg(short, long, global = true)]
     verbose: bool,
@@ -82,8 +83,7 @@ impl ResultArg {
 }
 
 pub fn main() -> ExitCode {
-    let cli = vtune::translate(env::args_os().collect()).and_then(Cli::try_parse_from);
-    match run(cli.unwrap_or_else(|usage| usage.exit())) {
+    match run(parse(env::args_os().collect()).unwrap_or_else(|usage| usage.exit())) {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => match error.downcast::<clap::Error>() {
@@ -96,7 +96,12 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(cli: Cli) -> Result<ExitCode> {
+/// Takes prof's own spelling or VTune's. The first argument is the program's name.
+pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
+    vtune::translate(arguments).and_then(Cli::try_parse_from)
+}
+
+pub fn run(cli: Cli) -> Result<ExitCode> {
     log::start(cli.verbose)?;
     match cli.command {
         Command::Collect(args) => collect::run(*args),
