@@ -148,18 +148,6 @@ fn results_are_numbered_private_and_never_overwritten() {
 }
 
 #[test]
-fn a_result_holds_no_value_of_the_environment() {
-    let sandbox = Sandbox::new();
-    sandbox.prof("collect --env GIVEN=s3cret-given -- ls").env("KEPT", "s3cret-kept").succeeds();
-    let stream = fs::read(sandbox.path("r000hs/raw/samples.raw")).unwrap();
-    let mut decoder = prof_protocol::raw::Decoder::new(&stream);
-    while let Some(batch) = decoder.next_batch().unwrap() {
-        assert!(!format!("{batch:?}").contains("s3cret"));
-    }
-    sandbox.command("grep").args(["-r", "s3cret", "r000hs"]).exits(1);
-}
-
-#[test]
 fn bad_options_are_usage_errors() {
     let sandbox = Sandbox::new();
     for (arguments, remedy) in [

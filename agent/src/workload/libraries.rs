@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 use std::sync::mpsc;
@@ -79,8 +81,15 @@ fn explain(life: &Life, command: &Command) -> Option<Finding> {
 
 /// The loader itself stops at the first missing library, but lists all when asked as `ldd` asks.
 fn ask_loader(program: &Path, surroundings: &Surroundings) -> Option<Vec<String>> {
-    let loader = command::loader_of(&Bytes::map(&File::open(program).ok()?).ok()?)?;
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(program).ok()?;
+    let loader = command::loader_of(&Bytes::map(&file).ok()?)?;
     let mut ask = process::Command::new(&loader);
+    // A program names its loader and can make it run code, so root lends its rights to no other user's.
+    let places = program.ancestors().map(fs::symlink_metadata).chain([file.metadata()]);
+    let foreign = places.collect::<Result<Vec<_>, _>>().ok()?.into_iter().find(|place| place.uid() != 0);
+    if let Some(place) = foreign.filter(|_| rustix::process::geteuid().is_root()) {
+        ask.uid(place.uid()).gid(place.gid());
+    }
     // Another loader might take the same words to mean "run it".
     match loader.file_name()?.to_str()? {
         name if name.starts_with("ld-musl") => ask.env_clear().arg("--list"),

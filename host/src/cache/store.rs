@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use prof_elf::Bytes;
@@ -85,13 +85,12 @@ impl Store {
             return Ok(());
         }
         let name = file_name(identity, role);
-        let is_installed =
-            path.starts_with(DEBUG_DIR) || self.installed_folder().is_some_and(|it| path.starts_with(it));
+        let is_installed = lies_in(path, DEBUG_DIR) || self.installed_folder().is_some_and(|it| lies_in(path, it));
         if role == Role::Debug && is_installed {
             return self.keep_installed(&mut file, &name);
         }
         // Only the cache's files are safe to share: any other may be overwritten in place.
-        if self.cache_folder().is_some_and(|cache| path.starts_with(cache)) {
+        if self.cache_folder().is_some_and(|cache| lies_in(path, cache)) {
             return share(path, self.result_folder()?, &name);
         }
         let mut draft = self.draft()?;
@@ -223,6 +222,11 @@ pub fn file_name(identity: &Identity, role: Role) -> String {
         Role::KernelSymbols => format!("{identity}.symbols"),
         Role::JitMap => format!("{identity}.map"),
     }
+}
+
+/// A path may come from a target or a `perf.data`, and climb out of the folder that it starts with.
+fn lies_in(path: &Path, folder: impl AsRef<Path>) -> bool {
+    path.strip_prefix(folder).is_ok_and(|rest| !rest.components().any(|part| part == Component::ParentDir))
 }
 
 /// Follows no link and waits for no pipe.

@@ -90,7 +90,7 @@ pub struct Args {
     /// Look for modules and debug files in this folder of the host, recursively
     #[arg(long, value_name = "DIR", help_heading = "Finalizing")]
     search_dir: Vec<PathBuf>,
-    /// Keep the memory of stacks that cannot be unwound now, for `finalize` to unwind with debug files that come later
+    /// Keep the pointers on stacks that cannot be unwound now, for `finalize` to unwind with debug files that come later
     #[arg(long, help_heading = "Finalizing")]
     raw_stacks: bool,
     /// Look for source files in this folder of the host
