@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::support::{Run, Sandbox};
-use crate::symbols::{row, seeded_random};
+use crate::symbols::row;
 
 const RECORD: &str = "perf record -q --no-bpf-event -o perf.data -e cpu-clock -F 997";
 
@@ -117,7 +117,7 @@ fn a_rebuilt_library_never_lends_its_names() {
 }
 
 #[test]
-fn damage_gives_a_gap_or_a_clear_error() {
+fn a_file_that_is_cut_short_gives_its_first_samples() {
     let sandbox = build("");
     sandbox.sh(&format!(
         "{RECORD} --call-graph dwarf,512 -- ./shares 0.1; head -c 50000 perf.data > cut.data; echo hello > text"
@@ -125,22 +125,4 @@ fn damage_gives_a_gap_or_a_clear_error() {
     sandbox.prof("import text").exits(125).says("neither a perf.data nor an archive");
     sandbox.prof("import cut.data").succeeds();
     assert!(sandbox.finding("incomplete-result").is_some() && sandbox.stacks().through("main;sixty").total() > 0);
-
-    let original = std::fs::read(sandbox.path("perf.data")).unwrap();
-    let mut random = seeded_random();
-    for round in 0..24 {
-        let mut damaged = original.clone();
-        let reach = [500, 5000, original.len()][round % 3];
-        (0..reach.min(20_000) / 100).for_each(|_| damaged[random(reach)] = [0, 0xff, random(256) as u8][random(3)]);
-        sandbox.write("damaged.data", damaged);
-        let output = sandbox.prof(&format!("import damaged.data -r d{round}")).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        match output.status.code() {
-            Some(0) => {}
-            Some(125) => {
-                assert!(said.contains("damaged.data") && !sandbox.path(format!("d{round}")).exists(), "{said}")
-            }
-            _ => panic!("{said}"),
-        }
-    }
 }

@@ -49,12 +49,27 @@ fn a_map_as_another_writer_spells_it() {
 }
 
 #[test]
+fn an_endless_name_is_cut_and_holds_up_no_other() {
+    let sandbox = Sandbox::new();
+    let endless = "x".repeat(3 << 20);
+    for (map, name) in [
+        (format!("1000 10 {endless}\n7e0000000 b behind"), "behind".to_owned()),
+        (format!("7e0000000 b {endless}"), format!("{}…", &endless[..64 << 10])),
+    ] {
+        sandbox.write("map", map);
+        collect_in_container(&sandbox, "cp map /tmp/perf-1.map; exec ./jit 0.2 none");
+        assert!(sandbox.stacks().percent(&name) > 50.0, "{name:.20}");
+    }
+}
+
+#[test]
 fn a_planted_map_is_not_read() {
     let sandbox = Sandbox::new();
     let plants = [
         ("ln -s secret perf-1.map", AS_NOBODY, "not a regular file"),
         ("mkfifo perf-1.map", AS_NOBODY, "not a regular file"),
-        ("touch perf-1.map; mount --bind secret perf-1.map", AS_NOBODY, "belongs to user 0"),
+        // The mount ends with the container, and a busy agent may look only then.
+        ("install -m 600 /dev/null perf-1.map; mount --bind secret perf-1.map", AS_NOBODY, "belongs to user 0"),
         ("ln secret perf-1.map", "", "hard link"),
         ("mv secret perf-1.map; chown 65534 perf-1.map", "", "belongs to user 65534"),
     ];

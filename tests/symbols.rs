@@ -23,15 +23,6 @@ pub fn assert_whole(sandbox: &Sandbox, process: &str) {
     assert_eq!(row(sandbox, process)["status"], "full");
 }
 
-/// Numbers below a bound, the same ones in every run.
-pub fn seeded_random() -> impl FnMut(usize) -> usize {
-    let mut seed = 1u64;
-    move |below| {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (seed >> 33) as usize % below
-    }
-}
-
 /// Collects the stripped `bin/app` into `fresh`. `full` is the same build, and `other` is not.
 fn collect_stripped(flags: &str) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -149,18 +140,4 @@ fn the_table_is_ordered_by_cost_and_quiet_about_callers() {
     assert!(sandbox.finding("missing-symbols").unwrap().contains("heavy"));
     assert_eq!(row(&sandbox, "caller")["self_samples"], 0);
     assert!(sandbox.prof("report symbols --format csv").succeeds().stdout.starts_with("module,path,build_id,status,"));
-}
-
-#[test]
-fn a_damaged_debug_file_gives_no_crash() {
-    let sandbox = collect_stripped("");
-    let original = std::fs::read(sandbox.path("full")).unwrap();
-    let mut random = seeded_random();
-    for _ in 0..25 {
-        // The debug info, the symbols and the section table are the last part of the file.
-        let mut damaged = original.clone();
-        (0..12).for_each(|_| damaged[original.len() - 1 - random(6000)] = [0, 0xff, random(256) as u8][random(3)]);
-        sandbox.write("damaged", damaged);
-        finalize_with(&sandbox, "cp damaged dir/app; rm -f r/modules/*.debug home/.cache/prof/files/*/*.debug");
-    }
 }

@@ -19,6 +19,7 @@ pub mod numbering;
 pub mod profile;
 pub mod push;
 pub mod query;
+mod regular;
 pub mod report;
 pub mod result;
 pub mod symbolize;

@@ -140,7 +140,9 @@ impl MapReader {
         let mut lines = vec![0; unread.min(MAX_PIECE_BYTES as u64) as usize];
         map.read_exact_at(&mut lines, self.position).ok()?;
         if !end || unread > lines.len() as u64 {
-            lines.truncate(lines.iter().rposition(|&byte| byte == b'\n')? + 1);
+            // A line that fills a whole piece is cut, or it would hold up all lines behind it.
+            let whole_lines = lines.iter().rposition(|&byte| byte == b'\n').map(|end| end + 1);
+            lines.truncate(whole_lines.or((lines.len() == MAX_PIECE_BYTES).then_some(MAX_PIECE_BYTES))?);
         }
         let last = *lines.last()?;
         self.problem = None;

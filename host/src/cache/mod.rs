@@ -5,5 +5,5 @@ mod unpack;
 mod user;
 
 pub use store::{Held, Store, file_name};
-pub use unpack::unpack;
+pub use unpack::{plausible_size, unpack};
 pub use user::{Entry, LIMIT_VARIABLE, UserCache};

@@ -5,6 +5,11 @@ use std::io::{self, Read};
 /// The largest real module, with its debug info, has some 600 MB.
 const MAX_UNPACKED_BYTES: u64 = 2 << 30;
 
+/// The most that so many bytes of a module or its debug info may unpack to. Real ones shrink less than twentyfold.
+pub fn plausible_size(packed: usize) -> u64 {
+    (packed as u64).saturating_mul(100).max(64 << 20)
+}
+
 /// The content of an xz, zstd or gzip file; `None` for any other file.
 pub fn unpack(file: &[u8]) -> io::Result<Option<Vec<u8>>> {
     let decoder: Box<dyn Read> = match file {
@@ -13,8 +18,7 @@ pub fn unpack(file: &[u8]) -> io::Result<Option<Vec<u8>>> {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::GzDecoder::new(file)),
         _ => return Ok(None),
     };
-    // No module shrinks a hundredfold, so a small file that claims to is refused early.
-    let limit = (file.len() as u64).saturating_mul(100).clamp(64 << 20, MAX_UNPACKED_BYTES);
+    let limit = plausible_size(file.len()).min(MAX_UNPACKED_BYTES);
     let mut content = Vec::new();
     if decoder.take(limit + 1).read_to_end(&mut content)? as u64 > limit {
         return Err(io::Error::other(format!("it unpacks to more than the limit of {} MB", limit >> 20)));

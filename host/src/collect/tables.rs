@@ -10,7 +10,8 @@ use crate::locate::SearchDirs;
 
 /// Answers on a thread of its own, since a search can take long.
 pub fn answer(module: Module, search: Arc<SearchDirs>, link: HostLink) {
-    thread::spawn(move || {
+    // Without a thread there is no answer, which the agent does not wait for long.
+    let _ = thread::Builder::new().spawn(move || {
         let found = search.find(&module).and_then(|located| located.debug_frame());
         let debug_frame = found.filter(|bytes| bytes.len() <= MAX_PACKET_BYTES / 2).unwrap_or_default();
         tracing::debug!("{} bytes of unwind tables for {}", debug_frame.len(), module.name());

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use prof_protocol::raw::{self, Definitions, Ending, LocationId, ModuleId, Node, NodeId, Sample, ThreadId};
+use anyhow::{Context, Result, ensure};
+use prof_protocol::raw::{
+    self, Definitions, Ending, LocationId, MAX_STACK_DEPTH, ModuleId, Node, NodeId, Sample, ThreadId,
+};
 use prof_protocol::{Arch, Module, ModuleKind};
 use rustc_hash::FxHashMap;
 
@@ -84,18 +86,30 @@ pub(super) struct Translator<'a> {
     /// The track and its process's root, by thread and event.
     tracks: FxHashMap<(ThreadId, u32), (u32, u32)>,
     sites: Vec<u32>,
-    /// Recent nodes, by id modulo [`RECENT_NODES`]: the id, the root under which it was used, and what it became.
-    nodes: Vec<(NodeId, u32, u32)>,
+    /// By id modulo [`RECENT_NODES`].
+    nodes: Vec<Recent>,
     pending: Vec<(NodeId, LocationId)>,
+}
+
+/// A node of the stream, the root under which it was last used, and what it became there.
+#[derive(Clone, Copy)]
+struct Recent {
+    id: NodeId,
+    root: u32,
+    node: u32,
+    depth: u32,
 }
 
 impl Translator<'_> {
     pub fn add(&mut self, samples: &[Sample], definitions: &Definitions) -> Result<()> {
         self.sites.resize(definitions.location_count(), NONE);
-        self.nodes.resize(definitions.node_count().min(RECENT_NODES), (NodeId(NONE), NONE, NONE));
+        self.nodes.resize(
+            definitions.node_count().min(RECENT_NODES),
+            Recent { id: NodeId(NONE), root: NONE, node: NONE, depth: 0 },
+        );
         for &Sample { tick, callers, leaf } in samples {
             let (track, root) = self.track(tick.thread, tick.event, definitions);
-            let caller = self.node(callers, root, definitions);
+            let caller = self.node(callers, root, definitions)?;
             let site = self.site(leaf, definitions);
             let node = self.merger.tree.child(caller, site);
             let stack = self.merger.tree.sample(node, if tick.event == 0 { tick.weight } else { 0 });
@@ -119,16 +133,16 @@ impl Translator<'_> {
         })
     }
 
-    fn node(&mut self, mut id: NodeId, root: u32, definitions: &Definitions) -> u32 {
-        let mut node = loop {
-            match self.nodes[id.0 as usize % RECENT_NODES] {
-                (known, known_root, node) if (known, known_root) == (id, root) => break node,
-                _ => {}
+    fn node(&mut self, mut id: NodeId, root: u32, definitions: &Definitions) -> Result<u32> {
+        let (mut node, mut depth) = loop {
+            let recent = self.nodes[id.0 as usize % RECENT_NODES];
+            if (recent.id, recent.root) == (id, root) {
+                break (recent.node, recent.depth);
             }
             match definitions.node(id) {
-                Node::Root(Ending::Complete) => break root,
+                Node::Root(Ending::Complete) => break (root, 0),
                 Node::Root(ending) => {
-                    break self.merger.tree.child(root, self.merger.sites.number(Site::Truncated(ending)));
+                    break (self.merger.tree.child(root, self.merger.sites.number(Site::Truncated(ending))), 0);
                 }
                 Node::Call { parent, location } => {
                     self.pending.push((id, location));
@@ -136,12 +150,17 @@ impl Translator<'_> {
                 }
             }
         };
+        ensure!(
+            depth as usize + self.pending.len() < MAX_STACK_DEPTH,
+            "it has a stack of more than the limit of {MAX_STACK_DEPTH} frames, which no prof writes; collect again"
+        );
         while let Some((id, location)) = self.pending.pop() {
             let site = self.site(location, definitions);
             node = self.merger.tree.child(node, site);
-            self.nodes[id.0 as usize % RECENT_NODES] = (id, root, node);
+            depth += 1;
+            self.nodes[id.0 as usize % RECENT_NODES] = Recent { id, root, node, depth };
         }
-        node
+        Ok(node)
     }
 
     fn site(&mut self, id: LocationId, definitions: &Definitions) -> u32 {

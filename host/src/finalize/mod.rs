@@ -12,7 +12,7 @@ mod spill;
 mod stream;
 mod tree;
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{self, PathBuf};
 use std::sync::Arc;
@@ -26,6 +26,7 @@ use crate::hpc::vectors::Survey;
 use crate::locate::{Finder, SearchDirs};
 use crate::numbering::Numbering;
 use crate::profile::{Meta, Profile, Run, Unreadable, Writer};
+use crate::regular::open_regular;
 use crate::result::ResultDir;
 use crate::symbolize::Symbolizer;
 use crate::ui;
@@ -43,7 +44,7 @@ pub struct Options {
 /// The result's profile, finalized first where that is due.
 pub fn open(result: &ResultDir) -> Result<Profile> {
     let path = result.profile_path();
-    let read = File::open(&path).map_err(Unreadable::Io).and_then(|file| Profile::read(&file, result.path()));
+    let read = open_regular(&path).map_err(Unreadable::Io).and_then(|file| Profile::read(&file, result.path()));
     match read {
         Ok(profile) if !has_grown(result, profile.run()) => return Ok(profile),
         Ok(_) | Err(Unreadable::OtherVersion) => {}
@@ -158,7 +159,7 @@ fn read_streams(paths: &[PathBuf], finder: &Finder, merger: &mut Merger) -> Resu
 
 /// The new folders, then those of the previous profile, so that finalizing again loses none.
 fn source_dirs(result: &ResultDir, options: &Options) -> Vec<PathBuf> {
-    let previous = File::open(result.profile_path()).ok().and_then(|file| Profile::read_meta(&file).ok());
+    let previous = open_regular(&result.profile_path()).ok().and_then(|file| Profile::read_meta(&file).ok());
     let given = options.source_dirs.iter().filter_map(|dir| path::absolute(dir).ok());
     let mut dirs = Numbering::default();
     // JSON cannot hold a path that is not UTF-8; `report` and `view` take such a folder themselves.

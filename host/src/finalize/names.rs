@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::merge::Site;
 use crate::numbering::Numbering;
 use crate::profile::{Frame, Function, Location, ModuleInfo, NONE, SourceFile, Text, Thread, Writer};
-use crate::symbolize::{ModuleNames, Symbolizer};
+use crate::symbolize::{ModuleNames, Symbolizer, bounded_name};
 use crate::ui;
 
 pub(super) struct Tables {
@@ -52,14 +52,14 @@ impl Interner {
 
     fn module(&mut self, module: &Module, addresses: Vec<u64>, mut names: ModuleNames) -> Named {
         let kind = if module.kind.is_kernel() { Function::KERNEL } else { Function::USER };
-        let module = self.text(module.name());
+        let module = self.text(bounded_name(module.name().as_bytes()));
         let functions = names.functions.drain(..).map(|name| {
             let name = self.text(name);
             self.functions.number(Function { name, module, kind })
         });
         let functions = functions.collect();
         let files = names.files.drain(..).map(|file| {
-            let path = self.text(file.path);
+            let path = self.text(bounded_name(file.path.as_bytes()));
             self.files.number(SourceFile { path, md5: file.md5.unwrap_or_default() })
         });
         let files = files.collect();
@@ -74,8 +74,8 @@ impl Interner {
 
     fn thread(&mut self, stream: u32, thread: &raw::Thread) -> Thread {
         Thread {
-            name: self.text(thread.name.lossy()),
-            process_name: self.text(thread.process_name.lossy()),
+            name: self.text(bounded_name(&thread.name.0)),
+            process_name: self.text(bounded_name(&thread.process_name.0)),
             pid: thread.pid,
             tid: thread.tid,
             rank: thread.rank.unwrap_or(NONE),

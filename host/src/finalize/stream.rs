@@ -32,7 +32,8 @@ pub(super) fn read(
                 stream.weight = stream.weight.saturating_add(tick.weight);
             }
         }
-        consume(&batch.samples, decoder.definitions())?;
+        consume(&batch.samples, decoder.definitions())
+            .with_context(|| format!("cannot finalize {}", path.display()))?;
     }
     let damage = decoder.damage();
     stream.damaged_bytes = damage.skipped_bytes;

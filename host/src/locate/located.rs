@@ -1,8 +1,6 @@
 //! Judges candidates for one module, and remembers the best ones and the way there.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use prof_elf::{Bytes, DebugLink, Detail};
@@ -12,6 +10,7 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{self, Store};
+use crate::regular::open_regular;
 
 const MAX_REJECTED: usize = 20;
 const PACKED_EXTENSIONS: [&str; 3] = ["xz", "zst", "gz"];
@@ -66,12 +65,11 @@ impl Found {
         }
     }
 
-    /// `None` where there is no regular file. Nothing else is opened: a pipe would block, and
-    /// opening a device can have effects.
+    /// `None` where there is no regular file.
     pub(super) fn open(path: &Path) -> Option<io::Result<Found>> {
         path.metadata().ok().filter(|metadata| metadata.is_file())?;
         let read = || {
-            let bytes = Bytes::map(&File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?)?;
+            let bytes = Bytes::map(&open_regular(path)?)?;
             let is_packed = path.extension().is_some_and(|end| PACKED_EXTENSIONS.iter().any(|packed| end == *packed));
             Ok(match is_packed.then(|| cache::unpack(&bytes)).transpose()?.flatten() {
                 Some(content) => Found { unpacked: true, ..Found::new(path.to_owned(), content.into()) },

@@ -16,7 +16,7 @@ const MAGIC: [u8; 8] = *b"prof\0pro";
 /// Raise it with any change to the columns or to [`Meta`].
 const VERSION: u32 = 3;
 const ALIGNMENT: usize = 8;
-/// Below this size, starting threads costs more than checking.
+/// Below this size, starting threads costs more than checking, and reading no more than mapping.
 const LARGE_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -86,6 +86,22 @@ impl Opened {
     }
 }
 
+/// Queries trust what was checked, so they must never see the zeros of a file that has shrunk.
+fn load(file: &File) -> io::Result<Bytes> {
+    fn give_up() -> ! {
+        let message = b"prof: error: the profile was cut short while prof read it; make it anew with `prof finalize`\n";
+        let _ = rustix::io::write(rustix::stdio::stderr(), message);
+        signal_hook::low_level::exit(crate::cli::FAILURE.into())
+    }
+    let size = file.metadata()?.len();
+    if size >= LARGE_BYTES as u64 {
+        return Bytes::map_or_else(file, give_up);
+    }
+    let mut bytes = vec![0; size as usize];
+    file.read_exact_at(&mut bytes, 0)?;
+    Ok(bytes.into())
+}
+
 fn read_index(bytes: &[u8]) -> Result<Index<Meta>, Unreadable> {
     let header = bytes.get(..size_of::<Header>()).map(bytemuck::pod_read_unaligned::<Header>);
     let header = header.filter(|header| header.magic == MAGIC).ok_or(Unreadable::Damaged("it has no header"))?;
@@ -102,13 +118,13 @@ impl Profile {
     /// Maps and checks a profile of the result at `result_path`.
     pub fn read(file: &File, result_path: &Path) -> Result<Profile, Unreadable> {
         let _phase = tracing::info_span!("open profile").entered();
-        let bytes = Bytes::map(file)?;
+        let bytes = load(file)?;
         let Index { sections, meta } = read_index(&bytes)?;
         let mut opened = Opened { bytes, sections, meta, result_path: result_path.to_owned() };
         opened.check()?;
         if opened.bytes.len() >= LARGE_BYTES {
             // Checking touched every page. In a new mapping only those that queries need count as memory.
-            opened.bytes = Bytes::map(file)?;
+            opened.bytes = load(file)?;
             opened.try_columns().ok_or(Unreadable::Damaged("it shrank while it was read"))?;
         }
         Ok(Profile(Arc::new(opened)))

@@ -3,7 +3,7 @@
 mod names;
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +16,7 @@ pub use names::{DEFAULT_PATTERN, Names};
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "result.json";
+const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 const STREAM_EXTENSION: &str = "raw";
 
 /// What the host knew before the first sample. It is never rewritten.
@@ -120,7 +121,7 @@ impl ResultDir {
             }
         }
         let text = File::open(&file).with_context(|| format!("cannot read {}", file.display()))?;
-        let manifest: Manifest = serde_json::from_reader(io::BufReader::new(text))
+        let manifest: Manifest = serde_json::from_reader(io::BufReader::new(text.take(MAX_MANIFEST_BYTES)))
             .with_context(|| format!("{} is damaged; copy it from another result of this target", file.display()))?;
         if manifest.format > FORMAT {
             bail!("{} was made by prof {}, in a newer format; use that version", path.display(), manifest.prof_version);

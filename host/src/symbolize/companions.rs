@@ -22,6 +22,7 @@ pub struct Notes {
     pub used: Vec<String>,
     /// One of the files that were not found, as the debug file names it.
     pub missing: Option<String>,
+    pub unreadable_section: Option<&'static str>,
 }
 
 impl<'a> Referred<'a> {
@@ -61,6 +62,10 @@ impl Companions for Referred<'_> {
 
     fn package(&self, unit: &SplitUnit) -> Option<Bytes> {
         self.find(None, |trail| self.finder.package(self.module, &|file| holds_split_unit(file, unit.id), trail))
+    }
+
+    fn note_unreadable(&self, section: &'static str) {
+        self.notes().unreadable_section.get_or_insert(section);
     }
 
     fn split(&self, unit: &SplitUnit) -> Option<Bytes> {

@@ -5,8 +5,7 @@ use std::fmt;
 use symbolic_common::{Language, Name};
 use symbolic_demangle::{Demangle, DemangleOptions};
 
-/// A few bytes of C++ substitutions can spell gigabytes. A longer name stays mangled.
-const MAX_NAME_BYTES: usize = 64 << 10;
+use super::names::MAX_NAME_BYTES;
 
 /// What compilers append to the pieces and specialized copies of a function, perhaps with a number.
 /// OpenMP's `_omp_fn` is not among them: people want each parallel region on a row of its own.
@@ -62,7 +61,7 @@ pub fn demangle(name: &str) -> String {
 }
 
 /// With parameters, so that overloads stay apart. symbolic would give up at 4 KB, which
-/// template-heavy code exceeds.
+/// template-heavy code exceeds. But a few bytes of substitutions can spell gigabytes.
 fn cpp(name: &str) -> Option<String> {
     struct Bounded(String);
     impl fmt::Write for Bounded {

@@ -13,8 +13,8 @@ pub struct Outcome {
     pub all_named: bool,
     /// The result was made from a `perf.data`.
     pub is_imported: bool,
-    /// A dwz or `.dwo` file that was needed in vain.
-    pub missing_companion: Option<String>,
+    /// What keeps the debug info from being whole, and the file that would mend it.
+    pub gap: Option<(String, &'static str)>,
 }
 
 /// A cause and its remedy, unless nothing is missing.
@@ -56,8 +56,8 @@ pub fn explain(module: &Module, status: &ModuleStatus, outcome: &Outcome) -> Opt
 
 fn explain_file(module: &Module, status: &ModuleStatus, outcome: &Outcome) -> Option<(String, String)> {
     let search = |what: &str| format!("finalize with --search-dir DIR, where DIR holds {what}");
-    if let Some(file) = &outcome.missing_companion {
-        return Some((format!("{file} is missing"), search("that file")));
+    if let Some((cause, file)) = &outcome.gap {
+        return Some((cause.clone(), search(file)));
     }
     if status.status == Status::Full {
         let remedy = "build all of its parts with -g, and do not strip them";

@@ -29,7 +29,7 @@ pub use self::dwarf::{holds_split_unit, split_units};
 use self::elf::{Elf, Files};
 use self::explain::Outcome;
 use self::names::Description;
-pub use self::names::{Frame, ModuleNames, Place, SourceFile};
+pub use self::names::{Frame, ModuleNames, Place, SourceFile, bounded_name};
 use self::space::Space;
 pub use self::status::{ModuleStatus, Status};
 use crate::locate::{Finder, Found, Located, SearchDirs, Trail};
@@ -55,7 +55,7 @@ struct Resolution<'a> {
     status: Status,
     used: Vec<String>,
     trail: Trail,
-    missing_companion: Option<String>,
+    gap: Option<(String, &'static str)>,
     is_go: bool,
 }
 
@@ -109,9 +109,9 @@ impl Symbolizer {
 
 impl<'a> Resolution<'a> {
     fn new(module: &'a Module, addresses: &'a [u64]) -> Self {
-        let (status, used, trail, missing_companion, is_go) = Default::default();
+        let (status, used, trail, gap, is_go) = Default::default();
         let descriptions = vec![Description::default(); addresses.len()];
-        Resolution { module, addresses, descriptions, status, used, trail, missing_companion, is_go }
+        Resolution { module, addresses, descriptions, status, used, trail, gap, is_go }
     }
 
     fn add_elf(&mut self, finder: &Finder, mut located: Located, kernel_symbols: Option<&Found>) {
@@ -127,7 +127,9 @@ impl<'a> Resolution<'a> {
         self.used.extend(located.binary.iter().chain(&located.debug).map(|file| file.path.display().to_string()));
         self.used.extend(notes.used);
         self.trail.append(notes.trail);
-        self.missing_companion = notes.missing;
+        let unreadable = |section| (format!("its {section} is damaged, or unpacks past the limit"), "a sound copy");
+        self.gap =
+            notes.unreadable_section.map(unreadable).or(notes.missing.map(|it| (it + " is missing", "that file")));
         self.is_go = elf.is_go();
         // Debug info that only some library or start-up file brought along gives the user no lines.
         let has_lines = self.descriptions.iter().any(|description| description.source.file.is_some());
@@ -160,9 +162,14 @@ impl<'a> Resolution<'a> {
             ModuleKind::Jit => maps::jit_names(&text.bytes, self.addresses),
             _ => self.addresses.iter().map(|&address| maps::kernel_name(&text.bytes, address)).collect(),
         };
+        // The addresses of one function share its name.
+        let mut last = Description::default();
         for (description, found) in self.descriptions.iter_mut().zip(names) {
             if let Some((name, range)) = found.filter(|_| description.function.is_none()) {
-                *description = Description::of_function(name, range);
+                if last.range.as_ref() != Some(&range) {
+                    last = Description::of_function(name, range);
+                }
+                description.clone_from(&last);
                 self.status = self.status.max(Status::Functions);
             }
         }
@@ -170,9 +177,9 @@ impl<'a> Resolution<'a> {
     }
 
     fn finish(self, is_imported: bool) -> ModuleNames {
-        let Resolution { module, addresses, mut descriptions, status, used, trail, missing_companion, is_go } = self;
+        let Resolution { module, addresses, mut descriptions, status, used, trail, gap, is_go } = self;
         let all_named = descriptions.iter().all(|description| description.function.is_some());
-        let outcome = Outcome { has_file: !used.is_empty(), all_named, missing_companion, is_imported };
+        let outcome = Outcome { has_file: !used.is_empty(), all_named, gap, is_imported };
         let Trail { searched, rejected } = trail;
         let mut status = ModuleStatus { status, used, searched, rejected, cause: None, remedy: None };
         (status.cause, status.remedy) = explain::explain(module, &status, &outcome).unzip();

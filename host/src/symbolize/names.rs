@@ -1,5 +1,6 @@
 //! The names of one module's addresses.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +9,17 @@ use rustc_hash::FxHashMap;
 
 use super::ModuleStatus;
 use crate::numbering::Numbering;
+
+/// The longest real names, from C++ templates, have some ten thousand bytes.
+pub(super) const MAX_NAME_BYTES: usize = 64 << 10;
+
+/// A name from a file or a target, as text. One over the limit ends in `…`.
+pub fn bounded_name(name: &[u8]) -> Cow<'_, str> {
+    match name.split_at_checked(MAX_NAME_BYTES) {
+        Some((start, [_, ..])) => String::from_utf8_lossy(start) + "…",
+        _ => String::from_utf8_lossy(name),
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct ModuleNames {
@@ -70,7 +82,7 @@ pub(super) struct Source {
 
 impl Description {
     pub fn of_function(name: &[u8], range: Range<u64>) -> Self {
-        let function = Some(String::from_utf8_lossy(name).into());
+        let function = Some(bounded_name(name).into());
         Description { function, range: Some(range), ..Description::default() }
     }
 }
@@ -123,7 +135,7 @@ impl ModuleNames {
         // Clones and constructor variants have several spellings, and are one function.
         let names = spellings.into_values().into_par_iter().with_min_len(64).map(|spelling| match spelling {
             Ok(name) => readable(&name),
-            Err(start) => format!("{module}+{start:#x}"),
+            Err(start) => format!("{module:.255}+{start:#x}"),
         });
         let mut functions = Numbering::default();
         let numbers: Vec<u32> = names.collect::<Vec<_>>().into_iter().map(|name| functions.number(name)).collect();

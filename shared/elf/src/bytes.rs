@@ -3,9 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::{fmt, io, mem, ptr};
 
 use memmap2::Mmap;
@@ -16,19 +16,49 @@ pub struct Bytes(Arc<Storage>);
 
 enum Storage {
     Mapped(Mmap),
+    Vital(Vital),
     Owned(Vec<u8>),
+}
+
+/// A mapping that is listed in [`VITAL`] for as long as it lives.
+struct Vital(Mmap);
+
+/// What to do in place of reading zeros, by address.
+type OnLoss = (Range<usize>, fn() -> !);
+static VITAL: Mutex<Vec<OnLoss>> = Mutex::new(Vec::new());
+
+/// Nothing reads a mapped file under this lock, so the fault's handler can take it too.
+fn vital() -> MutexGuard<'static, Vec<OnLoss>> {
+    VITAL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Drop for Vital {
+    fn drop(&mut self) {
+        vital().retain(|(addresses, _)| addresses.start != self.0.as_ptr().addr());
+    }
 }
 
 impl Bytes {
     /// Maps the whole file. If it shrinks meanwhile, what it lost reads as zeros.
     pub fn map(file: &File) -> io::Result<Bytes> {
-        static GUARD: Once = Once::new();
-        GUARD.call_once(guard_against_shrinking);
-        // SAFETY: The mapping is read-only and stays valid, since the handler replaces lost pages.
-        // Another process may change the bytes; they are only ever parsed with bounds checks.
-        let map = unsafe { Mmap::map(file) }?;
-        Ok(Bytes(Arc::new(Storage::Mapped(map))))
+        Ok(Bytes(Arc::new(Storage::Mapped(guarded_map(file)?))))
     }
+
+    /// For content that is checked once and then trusted, so that zeros will not do. Reading a
+    /// lost page calls `on_loss`, in a signal handler.
+    pub fn map_or_else(file: &File, on_loss: fn() -> !) -> io::Result<Bytes> {
+        let map = guarded_map(file)?;
+        vital().push((map.as_ptr().addr()..map.as_ptr().addr() + map.len(), on_loss));
+        Ok(Bytes(Arc::new(Storage::Vital(Vital(map)))))
+    }
+}
+
+fn guarded_map(file: &File) -> io::Result<Mmap> {
+    static GUARD: Once = Once::new();
+    GUARD.call_once(guard_against_shrinking);
+    // SAFETY: The mapping is read-only and stays valid, since the handler replaces lost pages.
+    // Another process may change the bytes; they are only ever parsed with bounds checks.
+    unsafe { Mmap::map(file) }
 }
 
 impl From<Vec<u8>> for Bytes {
@@ -42,7 +72,7 @@ impl Deref for Bytes {
 
     fn deref(&self) -> &[u8] {
         match &*self.0 {
-            Storage::Mapped(map) => map,
+            Storage::Mapped(map) | Storage::Vital(Vital(map)) => map,
             Storage::Owned(bytes) => bytes,
         }
     }
@@ -82,7 +112,11 @@ extern "C" fn replace_lost_page(signal: libc::c_int, info: *mut libc::siginfo_t,
     // to lose. `mmap`, `signal` and `raise` are plain system calls.
     unsafe {
         if (*info).si_code == libc::BUS_ADRERR {
-            let page = ((*info).si_addr() as usize & !(page_size - 1)) as *mut libc::c_void;
+            let address = (*info).si_addr() as usize;
+            if let Some((_, on_loss)) = vital().iter().find(|(addresses, _)| addresses.contains(&address)) {
+                on_loss();
+            }
+            let page = (address & !(page_size - 1)) as *mut libc::c_void;
             let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
             if libc::mmap(page, page_size, libc::PROT_READ, flags, -1, 0) == page {
                 return;

@@ -14,6 +14,7 @@ use prof_protocol::{Arch, Identity, Module, ModuleKind};
 
 use super::machine;
 use super::modules::{Mapped, Origin};
+use crate::regular::open_regular;
 
 /// perf appends the name of a symbol, and puts that symbol's address where the file offset goes.
 const KERNEL_PATH: &[u8] = b"[kernel.kallsyms]";
@@ -150,7 +151,7 @@ impl<'o> Kernel<'o> {
 
     fn read(&self, path: &Path, identity: Identity) -> Option<Symbols> {
         let (anchor, recorded) = self.anchor.as_ref()?;
-        let text = std::io::read_to_string(machine::open_regular(path).ok()?).ok()?;
+        let text = std::io::read_to_string(open_regular(path).ok()?).ok()?;
         let shift = recorded.wrapping_sub(kallsyms::address_of(&text, anchor).filter(|&address| address != 0)?);
         Some(Symbols { text, identity, shift })
     }

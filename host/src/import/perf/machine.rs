@@ -2,17 +2,18 @@
 
 #![allow(unsafe_code)]
 
+use std::env;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
-use std::{env, io};
 
 use prof_elf::Bytes;
 use prof_protocol::Identity;
 
 use super::file::{PerfData, feature};
+use crate::regular::open_regular;
 
 pub struct Machine {
     /// Whether the recording was made here, as far as it tells.
@@ -48,11 +49,13 @@ impl Machine {
         prof_elf::identity(&Bytes::map(&file).ok()?)
     }
 
-    /// A JIT's map, under perf's own rule that it is the user's or root's.
+    /// A JIT's map, under perf's own rule that it is the user's or root's. Anyone could have made a link.
     pub fn jit_map(&self, path: &Path) -> Option<Bytes> {
-        let file = open_regular(path).ok().filter(|_| self.is_origin && !path.is_symlink())?;
-        let owner = file.metadata().ok()?.uid();
-        (owner == 0 || owner == rustix::process::geteuid().as_raw()).then(|| Bytes::map(&file).ok())?
+        let file = open_regular(path).ok().filter(|_| self.is_origin)?;
+        let (opened, named) = (file.metadata().ok()?, path.symlink_metadata().ok()?);
+        let is_no_link = (opened.dev(), opened.ino(), opened.nlink()) == (named.dev(), named.ino(), 1);
+        (is_no_link && [0, rustix::process::geteuid().as_raw()].contains(&opened.uid()))
+            .then(|| Bytes::map(&file).ok())?
     }
 }
 
@@ -73,13 +76,6 @@ pub fn own_vdso() -> Option<Vec<u8>> {
     let mut image = vec![0; end.checked_sub(start)? as usize];
     File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, start).ok()?;
     Some(image)
-}
-
-pub fn open_regular(path: &Path) -> io::Result<File> {
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
 fn generation(file: &File) -> Option<u32> {

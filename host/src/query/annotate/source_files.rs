@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime};
@@ -11,6 +12,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::profile::Profile;
+use crate::regular::open_regular;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// After this, only the files that lie at a suffix of their path right below a folder are found.
@@ -86,7 +88,9 @@ impl SourceFiles {
             let Some(file) = fs::metadata(&path).ok().filter(|it| it.is_file() && it.len() <= MAX_FILE_BYTES) else {
                 continue;
             };
-            let Ok(bytes) = fs::read(&path) else { continue };
+            // Files under /proc claim to be empty, and some have no end.
+            let mut bytes = vec![0; file.len() as usize];
+            let Ok(()) = open_regular(&path).and_then(|mut source| source.read_exact(&mut bytes)) else { continue };
             let text = String::from_utf8_lossy(&bytes).into_owned();
             let authenticity = match md5 {
                 // A checkout may have changed the line ends.

@@ -38,6 +38,8 @@ pub trait Companions: Sync {
     fn package(&self, unit: &SplitUnit) -> Option<Bytes>;
     /// The `.dwo` file of this unit.
     fn split(&self, unit: &SplitUnit) -> Option<Bytes>;
+    /// Hears of a section that had to be left out, in the debug file or its dwz file.
+    fn note_unreadable(&self, section: &'static str);
 }
 
 /// One for each of the sorted `addresses`. The outermost function is named only where no symbol starts with it.
@@ -61,6 +63,8 @@ pub fn describe(
     let package = first_split.and_then(|unit| companions.package(&unit));
     let package = package.as_deref().and_then(Image::parse).map(|image| Sections::load_split(&image));
     let package = package.as_ref().and_then(open_package);
+    let unreadable = [&sections].into_iter().chain(&shared).filter_map(Sections::unreadable);
+    unreadable.for_each(|section| companions.note_unreadable(section));
 
     let reading = Reading { image, functions, files: &files, package, companions };
     let described = work.par_iter().with_max_len(1).flat_map_iter(|(index, indices)| {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::units::Units;
 use super::{Reader, UnitRef};
+use crate::symbolize::bounded_name;
 use crate::symbolize::demangle::{demangle, without_clone_suffix};
 use crate::symbolize::functions::Functions;
 
@@ -54,7 +55,7 @@ impl<'u, 'd> Namer<'u, 'd> {
         if let Some(known) = self.names.get(&origin.key()) {
             return known.clone();
         }
-        let name = self.read_name(origin, MAX_REFERENCES).map(Arc::from);
+        let name = self.read_name(origin, MAX_REFERENCES).map(|name| bounded_name(name.as_bytes()).into());
         self.names.insert(origin.key(), name.clone());
         name
     }

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
 use super::{Dwarf, Reader};
-use crate::cache::UserCache;
+use crate::cache::{self, UserCache};
 use crate::symbolize::image::Image;
 
 /// The largest first, so that the others are inflated meanwhile.
@@ -38,13 +38,12 @@ const PACKAGED: [SectionId; 5] = [
     SectionId::DebugMacinfo,
     SectionId::DebugMacro,
 ];
-/// What zlib can reach at all. Real sections shrink less than twentyfold.
-const MAX_RATIO: u64 = 1100;
 /// Below this, inflating is as quick as opening a file.
 const MIN_CACHED_BYTES: usize = 16 << 10;
 const CACHE_FOLDER: &str = "sections-1";
 
-pub struct Sections<'a>(Vec<(SectionId, Content<'a>)>);
+/// One that cannot be read has no content.
+pub struct Sections<'a>(Vec<(SectionId, Option<Content<'a>>)>);
 
 enum Content<'a> {
     InFile(&'a [u8]),
@@ -84,9 +83,9 @@ impl<'a> Sections<'a> {
                 _ => None,
             };
             let section = section.or_else(|| image.file.section_by_name(name(id)?))?;
-            let content = uncompressed(section.compressed_data().ok()?)?;
+            let content = section.compressed_data().ok().and_then(uncompressed);
             if image.is_relocatable() && section.relocations().next().is_some() {
-                return Some((id, Content::Derived(relocated(image, &section, content.to_vec()))));
+                return Some((id, content.map(|it| Content::Derived(relocated(image, &section, it.to_vec())))));
             }
             Some((id, content))
         };
@@ -94,8 +93,13 @@ impl<'a> Sections<'a> {
     }
 
     pub fn get(&self, id: SectionId) -> Reader<'_> {
-        let content = self.0.iter().find(|(other, _)| *other == id).map(|(_, content)| &**content);
+        let content = self.0.iter().find(|(other, _)| *other == id).and_then(|(_, content)| content.as_deref());
         EndianSlice::new(content.unwrap_or_default(), LittleEndian)
+    }
+
+    /// A section that the file has, but that is damaged or unpacks past the limit.
+    pub fn unreadable(&self) -> Option<&'static str> {
+        self.0.iter().find(|(_, content)| content.is_none()).map(|(id, _)| id.name())
     }
 
     pub fn dwarf(&self) -> Dwarf<'_> {
@@ -120,7 +124,7 @@ fn uncompressed(section: CompressedData<'_>) -> Option<Content<'_>> {
 }
 
 fn inflate(section: CompressedData<'_>) -> Option<Vec<u8>> {
-    if section.uncompressed_size / MAX_RATIO > section.data.len() as u64 {
+    if section.uncompressed_size > cache::plausible_size(section.data.len()) {
         return None;
     }
     if section.format != CompressionFormat::Zstandard {

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::Thread;
 use crate::{Module, Note};
 
-/// Far above what the encoder puts in a chunk.
-const MAX_UNPACKED_BYTES: u64 = 64 << 20;
+/// Above the longest command line, which is the most that the encoder puts in a chunk.
+const MAX_UNPACKED_BYTES: usize = 16 << 20;
+/// About the memory that a note, module or thread takes, though it may unpack from one byte.
+const ENTRY_BYTES: usize = 200;
 const ZSTD_LEVEL: i32 = 3;
 /// A column of this size repays a zstd block, and so an entropy table, of its own.
 const OWN_BLOCK_BYTES: usize = 200;
@@ -131,11 +133,19 @@ impl Columns<'_> {
     }
 }
 
-pub(super) fn unpack<'a>(body: &[u8], buffer: &'a mut Vec<u8>) -> Option<(Head, Columns<'a>)> {
+/// Takes the bytes that the chunk unpacks to out of `allowance`, and fails where that or a chunk's limit is reached.
+pub(super) fn unpack<'a>(body: &[u8], buffer: &'a mut Vec<u8>, allowance: &mut usize) -> Option<(Head, Columns<'a>)> {
     buffer.clear();
-    let zstd = zstd::Decoder::with_buffer(body).ok()?;
-    zstd.take(MAX_UNPACKED_BYTES).read_to_end(buffer).ok()?;
+    let limit = MAX_UNPACKED_BYTES.min(*allowance);
+    let unpacked = zstd::Decoder::with_buffer(body).ok()?.take(limit as u64).read_to_end(buffer);
+    *allowance -= buffer.len();
+    unpacked.ok().filter(|&size| size < limit)?;
+    // A head starts with the number of its notes.
+    let (notes, _) = postcard::take_from_bytes::<usize>(buffer).ok()?;
+    *allowance = allowance.checked_sub(notes.checked_mul(ENTRY_BYTES).filter(|&bytes| bytes < limit)?)?;
     let (head, mut rest) = postcard::take_from_bytes::<Head>(buffer).ok()?;
+    *allowance = allowance.saturating_sub((head.modules.len() + head.threads.len()) * ENTRY_BYTES);
+    (*allowance > 0).then_some(())?;
     let mut columns = [&[][..]; COLUMNS];
     for (column, &length) in columns.iter_mut().zip(&head.column_bytes) {
         *column = rest.split_off(..length as usize)?;

@@ -13,6 +13,9 @@ use crate::{Module, Note};
 /// small file from claiming much memory.
 const MAX_DEFINITIONS_A_BYTE: usize = 64;
 const DEFINITIONS_ALWAYS_ALLOWED: usize = 1 << 20;
+/// A stream unpacks to a few times its size. Raw stacks, which are mostly blank, can reach a thousand.
+const MAX_RATIO: usize = 4000;
+const BYTES_ALWAYS_ALLOWED: usize = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the samples are in format {0}, and this prof reads up to format {FORMAT_VERSION}; use a newer prof")]
@@ -83,6 +86,8 @@ pub struct Batch {
 pub struct Decoder<'a> {
     rest: &'a [u8],
     patience: usize,
+    /// The bytes that frames may still unpack to.
+    allowance: usize,
     max_definitions: usize,
     buffer: Vec<u8>,
     samples: u64,
@@ -96,6 +101,7 @@ impl<'a> Decoder<'a> {
         Decoder {
             rest: stream,
             patience: stream.len().saturating_mul(16),
+            allowance: stream.len().saturating_mul(MAX_RATIO).max(BYTES_ALWAYS_ALLOWED),
             max_definitions: max_definitions.clamp(DEFINITIONS_ALWAYS_ALLOWED, i32::MAX as usize),
             buffer: Vec::new(),
             samples: 0,
@@ -113,7 +119,8 @@ impl<'a> Decoder<'a> {
             self.rest = &self.rest[skipped + frame.size()..];
             self.damage.skipped_bytes += skipped as u64;
             let mut buffer = std::mem::take(&mut self.buffer);
-            let batch = chunk::unpack(frame.body, &mut buffer).and_then(|(head, columns)| self.read(head, columns));
+            let chunk = chunk::unpack(frame.body, &mut buffer, &mut self.allowance);
+            let batch = chunk.and_then(|(head, columns)| self.read(head, columns));
             self.buffer = buffer;
             if batch.is_some() {
                 return Ok(batch);

@@ -126,3 +126,17 @@ fn a_newer_format_is_named() {
     let stream = frame::wrap_as(FORMAT_VERSION + 1, b"future");
     assert!(Decoder::new(&stream).next_batch().unwrap_err().to_string().contains("newer prof"));
 }
+
+#[test]
+fn a_small_stream_cannot_claim_much_memory() {
+    let label = |bytes| Encoder::frame_of([Note::Mark { time_ns: 0, label: "x".repeat(bytes) }]).unwrap();
+    let notes = |count| Encoder::frame_of(vec![Note::WithRawStacks; count]).unwrap();
+    // Each frame, how many of them are in the stream, and how many are read.
+    let cases = [(label(15 << 20), 4, 2), (label(17 << 20), 1, 0), (notes(50_000), 9, 3), (notes(100_000), 1, 0)];
+    for (frame, written, read) in cases {
+        let stream = frame.repeat(written);
+        let mut decoder = Decoder::new(&stream);
+        assert_eq!(std::iter::from_fn(|| decoder.next_batch().unwrap()).count(), read);
+        assert_eq!(decoder.damage().skipped_bytes as usize, frame.len() * (written - read));
+    }
+}
