@@ -53,11 +53,6 @@ pub fn seed(inputs: impl IntoIterator<Item = Vec<u8>>) {
     }
 }
 
-/// Runs a command of prof, which may fail but must not panic.
-pub fn prof(line: &str) {
-    let _ = prof::cli::run(prof::cli::parse(line.split(' ').map(Into::into).collect()).unwrap());
-}
-
 pub fn no_search_dirs() -> Arc<SearchDirs> {
     Arc::new(SearchDirs::new(Vec::new()).unwrap())
 }

@@ -5,7 +5,7 @@
 use std::fs::File;
 
 use prof::profile::{Meta, Profile, Writer};
-use prof_fuzz::{RESULT, join, prof, samples, seed, split};
+use prof_fuzz::{RESULT, join, samples, seed, split};
 
 const COMMANDS: [&str; 16] = [
     "report summary",
@@ -26,7 +26,7 @@ const COMMANDS: [&str; 16] = [
     "diff result result --fail-above 1",
 ];
 
-libfuzzer_sys::fuzz_target!(init: seed(samples("/profile").iter().map(|file| parts(file))), |input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: seed(samples("/profile").iter().flat_map(|file| seeds(file))), |input: &[u8]| {
     let parts = split(input);
     let Ok(meta) = serde_json::from_slice::<Meta>(parts[0]) else { return };
     let file = File::options().read(true).write(true).create(true).truncate(true).open(RESULT.profile_path()).unwrap();
@@ -34,11 +34,14 @@ libfuzzer_sys::fuzz_target!(init: seed(samples("/profile").iter().map(|file| par
     parts[1..].iter().for_each(|column| writer.column(column).unwrap());
     writer.finish(&meta).unwrap();
     if Profile::read(&file, RESULT.path()).is_ok() {
-        COMMANDS.iter().for_each(|command| prof(&format!("prof {command}")));
+        for command in COMMANDS {
+            let words = ["prof"].into_iter().chain(command.split(' ')).map(Into::into);
+            let _ = prof::cli::run(prof::cli::parse(words.collect()).unwrap());
+        }
     }
 });
 
-fn parts(file: &[u8]) -> Vec<u8> {
+fn seeds(file: &[u8]) -> Vec<Vec<u8>> {
     let offset = u64::from_ne_bytes(file[16..24].try_into().unwrap());
     let mut index: serde_json::Value = serde_json::from_slice(&file[offset as usize..]).unwrap();
     // These lists would be most of the input, and are only ever printed.
@@ -49,5 +52,14 @@ fn parts(file: &[u8]) -> Vec<u8> {
     let number = |value: &serde_json::Value| value.as_u64().unwrap() as usize;
     let columns =
         index["sections"].as_array().unwrap().iter().map(|it| &file[number(&it["offset"])..][..number(&it["bytes"])]);
-    join(&[meta.as_bytes()].into_iter().chain(columns).collect::<Vec<_>>())
+    let columns = join(&columns.collect::<Vec<_>>());
+    with_extremes(&meta).iter().chain([&meta]).map(|meta| join(&[meta.as_bytes(), &columns])).collect()
+}
+
+/// Each number in turn at the ends of its range, which changing bytes seldom makes of digits.
+fn with_extremes(json: &str) -> Vec<String> {
+    let starts = json.match_indices("\":").map(|(at, key_end)| json.split_at(at + key_end.len()));
+    let numbers = starts.filter(|(_, rest)| rest.starts_with(|first: char| first.is_ascii_digit()));
+    let around = numbers.map(|(before, rest)| (before, rest.trim_start_matches(|c: char| c.is_ascii_digit())));
+    around.flat_map(|(before, after)| [0, u32::MAX.into(), u64::MAX].map(|it| format!("{before}{it}{after}"))).collect()
 }
