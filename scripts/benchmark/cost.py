@@ -1,19 +1,14 @@
 """What profiling costs, beside the peers."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 
-from . import measure
-from .profilers import Perf, Prof, Profiler, Samply
+from . import measure, workloads
+from .profilers import DWARF, Perf, Prof, Profiler, Samply
 
-DWARF = ("--call-graph", "dwarf")
-PROFILERS: list[Profiler] = [Prof(), Perf(*DWARF), Samply()]
-COLUMNS = ("prof", "perf", "samply", "ratio to the best")
-PYTHON = "import json, re\nfor n in range(250000): re.sub('a+', 'b', json.dumps(json.loads('{\"a\": [%d, 2.5]}' % n)))"
-
-
-def workloads() -> dict[str, list[str]]:
-    return {"C++": [measure.built("templates.cpp")], "python3": ["/usr/bin/python3", "-c", PYTHON]}
+COLUMNS = ("prof", "perf", "samply", "ratio")
+NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env", "HOME=.", "XDG_CACHE_HOME=")
 
 
 def start_up(rounds: int) -> None:
@@ -22,40 +17,62 @@ def start_up(rounds: int) -> None:
         return [1000 * profiler.record(1000, ["true"], names=isinstance(profiler, Prof))[0].wall_s]
 
     measure.heading("start-up", *COLUMNS)
-    figures = measure.medians(4 * rounds, [partial(trial, profiler) for profiler in PROFILERS])
+    figures = measure.medians(8 * rounds, [partial(trial, profiler) for profiler in (Prof(), Perf(*DWARF), Samply())])
     measure.compare("wall time to profile `true` (ms)", [wall_ms for (wall_ms,) in figures], 1)
 
 
-def sampling(rounds: int) -> None:
-    def trial(profiler: Profiler, hertz: int, workload: Sequence[str]) -> list[float]:
-        total, inner = profiler.record(hertz, measure.timed(workload), names=False)[0], measure.workload_cost()
-        lost = profiler.summary()["lost_samples"] if isinstance(profiler, Prof) else 0
-        return [1000 * (total.cpu_s - inner.cpu_s), profiler.size() / profiler.samples(), inner.wall_s, lost]
+def sample(profiler: Profiler, hertz: int, workload: Sequence[str]) -> list[float]:
+    total, inner = profiler.record(hertz, measure.timed(workload), names=False)[0], measure.workload_cost()
+    lost = profiler.summary()["lost_samples"] if isinstance(profiler, Prof) else 0
+    size = 0 if isinstance(profiler, Perf) else profiler.size() / profiler.samples()
+    return [1000 * (total.cpu_s - inner.cpu_s), size, inner.wall_s, lost]
 
-    measure.heading("sampling", *COLUMNS)
-    for name, workload in workloads().items():
-        for hertz in (1000, 10_000):
-            trials = [partial(trial, profiler, hertz, workload) for profiler in [*PROFILERS, Perf()]]
-            *figures, floor = measure.medians(rounds, trials)
-            own_ms, size, wall_s, lost = zip(*figures, strict=True)
-            label = f"{name}, {hertz // 1000} kHz"
-            measure.compare(f"{label}: own CPU time (ms)", own_ms)
-            measure.compare(f"{label}: bytes a sample", size, 1)
-            slowdowns = (f"{100 * (wall / floor[2] - 1):+.1f}" for wall in wall_s)
-            measure.row(f"{label}: slowdown beyond perf without stacks (%)", [*slowdowns, ""])
-            measure.row(f"{label}: samples lost", [f"{lost[0]:.0f}", "", "", ""])
+
+def sampling_row(label: str, rounds: int, hertz: int, workload: Sequence[str]) -> None:
+    profilers: list[Profiler] = [Prof(), Perf(*DWARF), Samply(), Perf()]
+    prof, perf, samply, floor = measure.medians(rounds, [partial(sample, it, hertz, workload) for it in profilers])
+    own = measure.cells([prof[0], perf[0], samply[0]])
+    slowdown = f"{100 * (prof[2] / floor[2] - 1):+.1f}"
+    measure.row(label, [*own, *measure.cells([prof[1], samply[1]], 1), slowdown, f"{prof[3]:.0f}"])
+
+
+def sampling_heading(title: str) -> None:
+    own = ("own CPU ms: prof", *COLUMNS[1:])
+    measure.heading(title, *own, "bytes a sample: prof", "samply", "ratio", "slowdown, points", "samples lost")
+
+
+def sampling(rounds: int) -> None:
+    for hertz in (1000, 10_000):
+        sampling_heading(f"{hertz // 1000} kHz, as root")
+        for name, workload in workloads.all_kinds().items():
+            sampling_row(name, rounds, hertz, workload)
+
+
+def unprivileged(rounds: int) -> None:
+    chosen = {"C++": workloads.cpp(), "python3": workloads.python(), "228 threads": workloads.threads()}
+    measure.built("stopwatch.c")
+    measure.run(["chown", "-R", "65534", "."])
+    sampling_heading("1 kHz, as an ordinary user")
+    measure.prefix[:] = NOBODY
+    for name, workload in chosen.items():
+        sampling_row(name, rounds, 1000, workload)
+    measure.prefix.clear()
+    measure.run(["chown", "-R", str(os.getuid()), "."])
 
 
 def wait_for_names(rounds: int) -> None:
-    def trial(profiler: Profiler, workload: Sequence[str], cold: bool) -> list[float]:
+    def trial(profiler: Profiler, workload: Sequence[str], cold: bool = False) -> list[float]:
         if cold:
             measure.remove("cache")
         costs = profiler.record(1000, measure.timed(workload), names=True)
         return [1000 * (costs[-1].ended_s - measure.workload_cost().ended_s)]
 
-    measure.heading("from the workload's exit to names, 1 kHz (ms)", *COLUMNS)
-    for name, workload in workloads().items():
-        trials = [partial(trial, profiler, workload, False) for profiler in PROFILERS]
-        (cold,), (warm,), *peers = measure.medians(rounds, [partial(trial, Prof(), workload, True), *trials])
-        for cache, figure in (("warm", warm), ("cold", cold)):
-            measure.compare(f"{name}, {cache} cache", [figure, *(wait_ms for (wait_ms,) in peers)])
+    ratios = ("warm / samply", "cold / samply", "warm / perf")
+    measure.heading("from exit to names at 1 kHz, ms", "prof, warm cache", "cold", "perf", "samply", *ratios)
+    for name, workload in workloads.all_kinds().items():
+        trials = [partial(trial, Prof(), workload, True), partial(trial, Prof(), workload)]
+        (cold,), (warm,), (samply,) = measure.medians(rounds, [*trials, partial(trial, Samply(), workload)])
+        # perf takes up to minutes, so once is enough.
+        (perf,) = trial(Perf(*DWARF), workload)
+        times = (f"{wait_ms:,.0f}" for wait_ms in (warm, cold, perf, samply))
+        measure.row(name, [*times, *(f"{ratio:.2f}" for ratio in (warm / samply, cold / samply, warm / perf))])

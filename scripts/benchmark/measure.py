@@ -14,6 +14,8 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parent
 PR_SET_CHILD_SUBREAPER = 36
+# Goes before each command, as to run it as another user.
+prefix: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,18 @@ class Cost:
 
 
 def prepare() -> None:
-    """Orphans become our children, so that a helper process cannot hide its CPU time."""
+    os.environ["XDG_CACHE_HOME"] = os.path.abspath("cache")
+    os.environ.pop("DEBUGINFOD_URLS", None)
+    # Orphans become our children, so that a helper process cannot hide its CPU time.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def run(command: Sequence[str], stdout: str = os.devnull) -> Cost:
     with open(stdout, "wb") as output, open("stderr", "wb") as errors:
         started_s = time.monotonic()
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, process_group=0)
+        process = subprocess.Popen(
+            [*prefix, *command], stdin=subprocess.DEVNULL, stdout=output, stderr=errors, process_group=0
+        )
         _, status, usage = os.wait4(process.pid, 0)
         ended_s = time.monotonic()
     process.returncode = os.waitstatus_to_exitcode(status)
@@ -59,7 +65,7 @@ def remove(path: str) -> None:
 @functools.cache
 def built(source: str) -> str:
     program = f"./{Path(source).stem}"
-    run(["g++" if source.endswith(".cpp") else "gcc", "-O2", "-g", str(SOURCES / source), "-o", program])
+    run(["g++" if source.endswith(".cpp") else "gcc", "-O2", "-g", "-pthread", str(SOURCES / source), "-o", program])
     return program
 
 
@@ -87,6 +93,15 @@ def row(label: str, cells: Iterable[str]) -> None:
     print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
 
+def cells(figures: Sequence[float], digits: int = 0) -> list[str]:
+    """prof's figure comes first, and the last cell is its ratio to the lowest of the others."""
+    return [*(f"{figure:,.{digits}f}" for figure in figures), f"{figures[0] / min(figures[1:]):.2f}"]
+
+
 def compare(label: str, figures: Sequence[float], digits: int = 0) -> None:
-    """prof's figure comes first, and the row ends with its ratio to the lowest of the others."""
-    row(label, [*(f"{figure:,.{digits}f}" for figure in figures), f"{figures[0] / min(figures[1:]):.2f}"])
+    row(label, cells(figures, digits))
+
+
+def memory_mb(pid: int, field: str) -> float:
+    """A field of `/proc/PID/status`."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024

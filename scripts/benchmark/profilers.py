@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from . import measure
 
+DWARF = ("--call-graph", "dwarf")
 # The function names of one stack, with its number of samples.
 Stack = tuple[Sequence[str], int]
 

@@ -1,39 +1,54 @@
-"""Start-up over SSH, against a server of our own on loopback."""
+"""What a collection over SSH costs, beside `ssh` and `scp`."""
 
-import socket
-import subprocess
-import time
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from . import measure
+from . import measure, server, workloads
+
+
+def collect(host: str, workload: Sequence[str], cold: bool = False) -> list[float]:
+    measure.remove("result")
+    if cold:
+        measure.remove("cache")
+    return [1000 * measure.run([*server.collect(host), "--", *workload]).wall_s]
+
+
+def login(host: str) -> list[float]:
+    return [1000 * measure.run(["ssh", "-F", "ssh_config", host, "true"]).wall_s]
 
 
 def start_up(rounds: int) -> None:
-    here = Path.cwd()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    measure.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key"])
-    Path("known_hosts").write_text(f"[127.0.0.1]:{port} {Path('key.pub').read_text()}")
-    Path("ssh_config").write_text(
-        f"HostName 127.0.0.1\nPort {port}\nIdentityFile {here}/key\nUserKnownHostsFile {here}/known_hosts\n"
-    )
-    settings = [f"ListenAddress 127.0.0.1:{port}", f"HostKey {here}/key", f"AuthorizedKeysFile {here}/key.pub"]
-    Path("sshd_config").write_text("\n".join([*settings, "StrictModes no", "PidFile none", f"SetEnv HOME={here}"]))
-    Path("/run/sshd").mkdir(exist_ok=True)
-
-    def collect() -> list[float]:
-        measure.remove("result")
-        target = ["--target-system", "ssh:target", "--ssh-config", "ssh_config", "--target-tmp-dir", str(here)]
-        return [measure.run(["prof", "collect", "-r", "result", *target, "--", "true"]).wall_s]
-
-    def login() -> list[float]:
-        return [measure.run(["ssh", "-F", "ssh_config", "target", "true"]).wall_s]
-
-    with subprocess.Popen(["/usr/sbin/sshd", "-D", "-f", str(here / "sshd_config")]) as server:
-        try:
-            time.sleep(0.5)
-            figures = measure.medians(2 * rounds, [collect, login])
-        finally:
-            server.terminate()
     measure.heading("over SSH, agent already there", "prof", "`ssh HOST true`", "ratio")
-    measure.compare("wall time to profile `true` (ms)", [1000 * wall_s for (wall_s,) in figures])
+    with server.running():
+        for host, label in (("near", "on loopback"), ("far", "with a 50 ms round trip")):
+            figures = measure.medians(2 * rounds, [partial(collect, host, ["true"]), partial(login, host)])
+            measure.compare(f"profiling `true` {label} (ms)", [wall_ms for (wall_ms,) in figures])
+
+
+def round_trips(rounds: int) -> None:
+    measure.heading("cold cache, modules sampled", "on loopback (ms)", "with a 50 ms round trip", "round trips")
+    with server.running():
+        for count in (1, 10, 100):
+            workload = workloads.modules(count)
+            trials = [partial(collect, host, workload, True) for host in ("near", "far")]
+            (near,), (far,) = measure.medians(rounds, trials)
+            measure.row(str(count), [f"{near:.0f}", f"{far:.0f}", f"{(far - near) / 1000 / server.DELAY_S:.1f}"])
+
+
+def fetching(rounds: int) -> None:
+    """The module is random hex digits, which compress to half, so less than real debug info does."""
+    program = measure.built("threads.c")
+    measure.run(["sh", "-c", "head -c 250M /dev/urandom | basenc --base16 -w0 > noise"])
+    measure.run(["objcopy", "--add-section", ".noise=noise", program, "heavy"])
+    measure.remove("noise")
+
+    def copy() -> list[float]:
+        return [1000 * measure.run(["scp", "-q", "-F", "ssh_config", f"near:{Path('heavy').resolve()}", "copy"]).wall_s]
+
+    measure.heading("a 500 MB module over SSH", "`prof collect`, whole", "`scp`", "ratio")
+    with server.running():
+        figures = measure.medians(rounds, [partial(collect, "near", ["./heavy", "1", "200"], True), copy])
+    measure.compare("wall time (ms)", [wall_ms for (wall_ms,) in figures])
+    for path in ("copy", "heavy", "result", "cache"):
+        measure.remove(path)

@@ -2,10 +2,8 @@
 
 import functools
 import shlex
-import shutil
-from pathlib import Path
 
-from . import measure, stacks
+from . import measure, view, workloads
 
 QUERIES = [
     "report summary",
@@ -23,13 +21,13 @@ QUERIES = [
 
 @functools.cache
 def real_result() -> str:
-    measure.run(["prof", "collect", "-r", "real", "--sampling-interval", "0.1", "--", *stacks.compile_cpp("clang++")])
+    measure.run(["prof", "collect", "-r", "real", "--sampling-interval", "0.1", "--", *workloads.compiler("clang++")])
     return "real"
 
 
 def scale_up(*options: str) -> None:
     measure.remove("large")
-    measure.run([str(Path(shutil.which("prof") or "").parent / "examples/scale"), real_result(), "large", *options])
+    measure.run(["scale", real_result(), "large", *options])
 
 
 def show(label: str, rounds: int, command: str) -> None:
@@ -47,10 +45,11 @@ def large_result(rounds: int) -> None:
     show("`finalize`", 1, "finalize")
     for query in QUERIES:
         show(f"`{query}`", rounds, query)
+    view.clicks("large")
 
 
 def many_ranks(_rounds: int) -> None:
     measure.heading("finalizing 5,000 samples a rank", "seconds", "peak MB")
     for ranks in (64, 256, 1024):
-        scale_up("--samples", str(5000 * ranks), "--threads", str(ranks), "--ranks", str(ranks))
+        scale_up("--samples", str(5000 * ranks), "--threads", "4", "--ranks", str(ranks))
         show(f"{ranks} ranks", 1, "finalize")
