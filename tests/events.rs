@@ -50,6 +50,7 @@ fn switches_serve_as_an_event_and_for_waits_at_once() {
 }
 
 /// Two stand-in PMUs, each for one CPU, hand their events to the kernel's software PMU.
+/// The period lets a ring hold the whole burst, however late the agent wakes.
 #[test]
 fn a_named_event_is_sampled_on_both_kinds_of_core() {
     let sandbox = sandbox();
@@ -60,7 +61,7 @@ fn a_named_event_is_sampled_on_both_kinds_of_core() {
         }
     }
     sandbox.sh(r#"unshare -m sh -ec 'mount --bind pmus /sys/bus/event_source/devices
-        "$PROF" collect --event touches:period=10,cpu_atom/touches,period=10/,r2:period=10 -- \
+        "$PROF" collect --event touches:period=25,cpu_atom/touches,period=25/,r2:period=25 -- \
             ./waits pin 0 touch 1000 pin 1 touch 3000'"#);
     let rows = sandbox.report("hw-events");
     for (event, pages) in [("touches", PAGES), ("r2", PAGES), ("cpu_atom/touches/", 3000.0)] {

@@ -13,7 +13,7 @@ use crate::clock::{self, SECOND_NS};
 use crate::observer::Code;
 use crate::thinning::Thinning;
 use crate::undescribed::{self, Undescribed, Unfinished};
-use crate::waits::Stack;
+use crate::waits::Sampled;
 use crate::{files, kernel};
 
 /// An exited thread is remembered this long, for samples of it that are still on their way.
@@ -26,8 +26,8 @@ pub struct Stream {
     pub only_pid: Option<u32>,
     /// The weight of the samples that `only_pid` turned away.
     pub foreign_weight: u64,
-    /// Where it is wanted: by thread, the stack of its latest sample of CPU time.
-    pub latest_stacks: Option<FxHashMap<u32, Stack>>,
+    /// Where it is wanted: by thread.
+    pub sampled: Option<FxHashMap<u32, Sampled>>,
     /// Whether stacks that could not be unwound are shipped as bytes.
     raw_stacks: bool,
     undescribed: Undescribed,
@@ -45,7 +45,7 @@ impl Stream {
             thinning: Thinning::new(data_limit),
             only_pid: None,
             foreign_weight: 0,
-            latest_stacks: None,
+            sampled: None,
             raw_stacks: false,
             undescribed: Undescribed::default(),
             link,
@@ -142,8 +142,10 @@ impl Stream {
             self.foreign_weight += if taken.event == 0 { taken.weight } else { 0 };
             return false;
         }
-        if let Some(stacks) = self.latest_stacks.as_mut().filter(|_| taken.event == 0) {
-            stacks.entry(taken.tid).or_default().set(frames, ending);
+        if let Some(threads) = self.sampled.as_mut().filter(|_| taken.event == 0) {
+            let sampled = threads.entry(taken.tid).or_default();
+            sampled.latest.set(frames, ending);
+            sampled.weight += taken.weight;
         }
         let Some(factor) = self.thinning.admit(taken.event) else {
             return false;

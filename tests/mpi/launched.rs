@@ -1,6 +1,7 @@
 //! The launcher as prof's workload.
 
 use super::{assert_work, with_program};
+use crate::support::Sandbox;
 
 #[test]
 fn local_ranks_are_labelled() {
@@ -15,7 +16,7 @@ fn local_ranks_are_labelled() {
 
 #[test]
 fn work_out_of_sight_opens_the_summary_with_a_command_that_sees_it() {
-    let sandbox = with_program("mpich");
+    let sandbox = Sandbox::new();
     // As ssh does, this hands the command to a process that prof did not start.
     sandbox.script("by-ssh", r#"shift 2; exec srun -w node2 sh -c "$*""#);
     sandbox.on_slurm(
@@ -23,7 +24,7 @@ fn work_out_of_sight_opens_the_summary_with_a_command_that_sees_it() {
         collect step -a hpc-performance -- srun -J test --mpi=pmi2 -N2 -n 2 true 'a b'
         collect version -- srun --version
         collect queue -- sbatch --wrap true
-        collect some -- mpirun.mpich -launcher ssh -launcher-exec ./by-ssh -hosts login,node2 -n 2 ./mpich 0.01
+        collect some -- mpirun.mpich -launcher ssh -launcher-exec ./by-ssh -hosts login,node2 -n 2 sleep 1
         COLUMNS=60 prof report -r some | grep '^ *mpirun.mpich -launcher' >corrected
         sh corrected"#,
     );

@@ -19,6 +19,8 @@ PATH=$(dirname "$PROF"):$PATH
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
 export OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_orte_tmpdir_base=/run
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=127.0.0.1/32 OMPI_MCA_oob_tcp_if_include=lo
+# Over TCP, MPICH 4.0 now and then hangs in MPI_Finalize.
+export UCX_TLS=self,sm
 export SLURM_CONF="$state/slurm.conf"
 
 # await CONDITION

@@ -6,24 +6,30 @@ module kernels
   real(8) :: a(n, n), b(n, n)
 contains
   subroutine seed()
-    call random_number(a)
-    a(1, 1) = 1
+    integer :: step
+    do step = 1, 100
+      call random_number(a)
+    end do
   end subroutine
 
   subroutine smooth()
-    integer :: j
+    integer :: j, step
     !$omp parallel do
     do j = 2, n - 1
-      b(:, j) = 0.5d0 * (a(:, j - 1) + a(:, j + 1))
+      do step = 1, 1000
+        b(:, j) = 0.5d0 * (b(:, j) + a(:, j - 1))
+      end do
     end do
   end subroutine
 
   subroutine sweep()
-    integer :: i, j
+    integer :: i, j, step
     !$omp parallel do
     do j = 1, n
-      do i = 2, n
-        a(i, j) = 0.5d0 * (a(i, j) + a(i - 1, j))
+      do step = 1, 200
+        do i = 2, n
+          a(i, j) = 0.5d0 * (a(i, j) + a(i - 1, j))
+        end do
       end do
     end do
   end subroutine
@@ -31,12 +37,9 @@ contains
   subroutine run(kernel, seconds)
     external :: kernel
     real :: seconds, start, now
-    integer :: round
     call cpu_time(start)
     do
-      do round = 1, 50
-        call kernel()
-      end do
+      call kernel()
       call cpu_time(now)
       if (now > start + seconds) exit
     end do

@@ -13,26 +13,30 @@
 
 #include "burn.h"
 
-static double off_cpu_seconds(void) {
+static double wall_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec + now.tv_nsec * 1e-9 - cpu_seconds();
+    return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
-#define TIMED(name, ...)                                      \
-    __attribute__((noipa)) void *name(void *unused) {         \
-        double before = off_cpu_seconds();                    \
-        __VA_ARGS__;                                          \
-        printf(#name " %f\n", off_cpu_seconds() - before);    \
-        return unused;                                        \
+static double off_cpu_seconds(void) { return wall_seconds() - cpu_seconds(); }
+
+#define TIMED_BY(clock, name, ...)                    \
+    __attribute__((noipa)) void *name(void *unused) { \
+        double before = clock();                      \
+        __VA_ARGS__;                                  \
+        printf(#name " %f\n", clock() - before);      \
+        return unused;                                \
     }
+#define TIMED(...) TIMED_BY(off_cpu_seconds, __VA_ARGS__)
 #define MUST(condition) do { if (!(condition)) abort(); } while (0)
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int there[2], back[2];
 static char byte;
 
-TIMED(napping, MUST(usleep(600000) == 0))
+/* Reading the CPU clock invites a preemption, which would be no part of the sleep. */
+TIMED_BY(wall_seconds, napping, MUST(usleep(600000) == 0))
 TIMED(dozing, for (int i = 0; i < 2000; i++) MUST(usleep(200) == 0))
 TIMED(computing, BURN(0.3))
 TIMED(locking, pthread_mutex_lock(&mutex))

@@ -20,7 +20,7 @@ struct Extended {
 }
 
 pub fn extend(sampler: Box<dyn Sampler>, request: &Request) -> Box<dyn Sampler> {
-    let Description { events, kernel_sampled, .. } = sampler.describe();
+    let Description { kind, events, kernel_sampled, .. } = sampler.describe();
     let analysis = request.sampling.analysis;
     let lacks_waits = analysis == Analysis::Threading && events.iter().all(|event| event.unit != Unit::Blocked);
     let ledger = lacks_waits.then(|| Ledger {
@@ -29,7 +29,10 @@ pub fn extend(sampler: Box<dyn Sampler>, request: &Request) -> Box<dyn Sampler> 
     });
     // A switch happens in the kernel, so whoever samples user space alone gets no sample of it.
     let switch_event = (0..).zip(&events).find(|(_, it)| it.name == SWITCHES && !kernel_sampled).map(|(at, _)| at);
-    let poller = (lacks_waits || switch_event.is_some()).then(|| Poller::new(ledger, switch_event, request.paused));
+    let misses_ticks = lacks_waits && kind == prof_protocol::Sampler::Perf && !kernel_sampled;
+    let user_tick_ns = events.first().filter(|_| misses_ticks).map(|clock| clock.period);
+    let poller = (lacks_waits || switch_event.is_some())
+        .then(|| Poller::new(ledger, switch_event, user_tick_ns, request.paused));
 
     let (processor, family) = (analysis == Analysis::HpcPerformance).then(processor::describe).unzip();
     let tables = match analysis {

@@ -110,7 +110,9 @@ impl Plan {
         };
         let cpu_count = cpus.len().max(1) as u64;
         let is_threading = request.sampling.analysis == Analysis::Threading;
-        let wanted_ring = match is_threading || !sources.is_empty() {
+        // Among hundreds of busy threads, the agent waits long for its turn.
+        let may_be_crowded = is_threading || request.sampling.analysis == Analysis::HpcPerformance;
+        let wanted_ring = match may_be_crowded || !sources.is_empty() {
             true => MAX_RING_BYTES,
             false => (MAX_STACK_BYTES * WANTED_RING_NS.div_ceil(interval_ns).max(8)).next_power_of_two(),
         };

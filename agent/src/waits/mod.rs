@@ -2,6 +2,7 @@
 
 mod peek;
 mod poller;
+mod shortfall;
 
 use prof_protocol::raw::{Ending, Location};
 use prof_protocol::{Event, Unit};
@@ -43,6 +44,13 @@ impl Stack {
             frames => stream.record(taken, frames, self.ending),
         }
     }
+}
+
+/// A thread's samples of CPU time since the poller last took them.
+#[derive(Default)]
+pub struct Sampled {
+    pub latest: Stack,
+    pub weight: u64,
 }
 
 /// One thread's waits.

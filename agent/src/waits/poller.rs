@@ -10,6 +10,7 @@ use prof_protocol::{Event, Finding};
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
+use super::shortfall::Shortfall;
 use super::{Account, Cause, Ledger, Seen, Stack, peek};
 use crate::clock::{self, MILLISECOND_NS};
 use crate::sampler::Sampler;
@@ -53,16 +54,23 @@ struct Watched {
     stack: Stack,
     /// Whether `stack` gets a second look, since its code may have been mapped after the last news.
     is_doubtful: bool,
+    /// Its latest sample, if that came after its last wait.
+    running_at: Option<Stack>,
+    /// Preempted time that waits for such a sample.
+    unplaced_ns: u64,
     /// Time off the CPU that has no stack yet. Negative where a guess was too high.
     owed_ns: i64,
     /// Blocked time of `stack` that is not yet recorded.
     unrecorded_ns: u64,
+    shortfall: Shortfall,
 }
 
 pub struct Poller {
     /// `None` where only switches are wanted.
     ledger: Option<Ledger>,
     switch_event: Option<u32>,
+    /// The sampling interval, where ticks that fall into the kernel give no sample.
+    user_tick_ns: Option<u64>,
     has_sums: bool,
     threads: FxHashMap<u32, Watched>,
     spare_descriptors: usize,
@@ -75,10 +83,11 @@ pub struct Poller {
 
 impl Poller {
     /// With a `switch_event`, a thread's context switches are recorded too, as that event.
-    pub fn new(ledger: Option<Ledger>, switch_event: Option<u32>, paused: bool) -> Self {
+    pub fn new(ledger: Option<Ledger>, switch_event: Option<u32>, user_tick_ns: Option<u64>, paused: bool) -> Self {
         Poller {
             ledger,
             switch_event,
+            user_tick_ns,
             has_sums: File::open("/proc/self/schedstat").ok().as_ref().and_then(Sums::read).is_some(),
             threads: FxHashMap::default(),
             spare_descriptors: getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 8),
@@ -97,17 +106,15 @@ impl Poller {
         if self.due_ns.is_none() {
             self.since_ns = clock::now_ns();
         }
-        stream.latest_stacks.get_or_insert_default();
+        stream.sampled.get_or_insert_default();
         let mut before = std::mem::take(&mut self.threads);
         for (pid, tid) in stream.recorder.living_threads() {
             let mut thread = before.remove(&tid).unwrap_or_else(|| Watched::new(pid, tid));
             self.look_at(&mut thread, sampler, stream);
             self.threads.insert(tid, thread);
         }
-        for mut gone in before.into_values() {
-            gone.record(self.ledger, stream);
-        }
-        stream.latest_stacks.get_or_insert_default().retain(|tid, _| self.threads.contains_key(tid));
+        before.into_values().for_each(|gone| gone.finish(self.ledger, stream));
+        stream.sampled.get_or_insert_default().retain(|tid, _| self.threads.contains_key(tid));
         // Uneven gaps keep the looks out of step with a periodic program.
         let gap_ns = SHORTEST_GAP_NS.max(COST_SHARE * (clock::own_cpu_ns() - began_ns).min(5 * MILLISECOND_NS));
         let now_ns = clock::now_ns();
@@ -116,7 +123,7 @@ impl Poller {
 
     /// Records all that is known, and forgets the threads until the next look.
     pub fn stop(&mut self, stream: &mut Stream) {
-        self.threads.drain().for_each(|(_, mut thread)| thread.record(self.ledger, stream));
+        self.threads.drain().for_each(|(_, thread)| thread.finish(self.ledger, stream));
         self.due_ns = None;
     }
 
@@ -127,7 +134,9 @@ impl Poller {
             && running_ns + runnable_ns < now_ns - self.since_ns
         {
             // It was born since the looks began, so all its sums count.
-            (thread.sums, thread.looked_ns) = (Some(Sums::default()), now_ns - running_ns - runnable_ns);
+            let at_the_latest_ns = now_ns - running_ns - runnable_ns;
+            let born_ns = stream.recorder.born_ns(thread.account.pid, thread.account.tid).unwrap_or(at_the_latest_ns);
+            (thread.sums, thread.looked_ns) = (Some(Sums::default()), born_ns.clamp(self.since_ns, at_the_latest_ns));
         }
         let (gap_ns, earlier) = (now_ns - thread.looked_ns, std::mem::replace(&mut thread.sums, sums));
         let was_blocked = thread.seen == Seen::Blocked;
@@ -168,25 +177,29 @@ impl Poller {
             thread.unrecorded_ns += thread.take_owed(limit_ns.min(gap_ns));
         }
         thread.record(self.ledger, stream);
+        (thread.seen, thread.looked_ns) = (seen, now_ns);
+        let sampled = thread.take_samples(stream);
+        // The first turn after a wait was waited for where the thread woke.
+        let woken_ns = if was_blocked { preempted_ns / step.turns.max(1) } else { 0 };
+        if let Some(ledger) = self.ledger {
+            ledger.charge(&mut thread.account, Cause::Preempted, woken_ns, now_ns, &thread.stack, stream);
+        }
+        thread.unplaced_ns += preempted_ns - woken_ns;
+        if is_blocked || thread.running_at.is_some() {
+            thread.place(self.ledger, stream);
+        }
+        let has_waited = was_blocked || is_blocked;
+        if let Some(tick_ns) = self.user_tick_ns {
+            let preemptions = if has_waited || step.runnable_ns == 0 { 0 } else { step.turns };
+            thread.make_good(step.running_ns, sampled, preemptions, tick_ns, stream);
+        }
         if is_blocked {
             thread.unrecorded_ns = thread.take_owed(MAX_CARRIED_GAPS * gap_ns);
-            (thread.stack, thread.owed_ns) = (stack, 0);
-        }
-        (thread.seen, thread.looked_ns) = (seen, now_ns);
-        self.charge_turns(thread, preempted_ns, step, was_blocked || is_blocked, stream);
-    }
-
-    /// A thread that hardly ran waited for a CPU where it woke. Any other did so near its latest sample.
-    fn charge_turns(&self, thread: &mut Watched, preempted_ns: u64, step: Sums, blocked: bool, stream: &mut Stream) {
-        let sampled = stream.latest_stacks.as_ref().and_then(|stacks| stacks.get(&thread.account.tid));
-        let hardly_ran = blocked && step.running_ns < MILLISECOND_NS;
-        let stack = sampled.filter(|_| !hardly_ran).unwrap_or(&thread.stack).clone();
-        if let Some(ledger) = self.ledger {
-            ledger.charge(&mut thread.account, Cause::Preempted, preempted_ns, thread.looked_ns, &stack, stream);
+            (thread.stack, thread.running_at, thread.owed_ns) = (stack, None, 0);
         }
         if let Some(event) = self.switch_event.filter(|_| step.turns > 0) {
-            let stack = if blocked { &thread.stack } else { &stack };
-            stack.record(thread.account.taken(thread.looked_ns, event, step.turns), stream);
+            let stack = thread.running_at.as_ref().filter(|_| !has_waited).unwrap_or(&thread.stack);
+            stack.record(thread.account.taken(now_ns, event, step.turns), stream);
         }
     }
 }
@@ -201,8 +214,11 @@ impl Watched {
             looked_ns: clock::now_ns(),
             stack: Stack::default(),
             is_doubtful: false,
+            running_at: None,
+            unplaced_ns: 0,
             owed_ns: 0,
             unrecorded_ns: 0,
+            shortfall: Shortfall::default(),
         }
     }
 
@@ -212,6 +228,39 @@ impl Watched {
         let sums = Sums::read(&file)?;
         self.file = keep_open.then_some(file);
         Some(sums)
+    }
+
+    /// Returns the weight of the samples since the last call.
+    fn take_samples(&mut self, stream: &mut Stream) -> u64 {
+        let Some(sampled) = stream.sampled.as_mut().and_then(|threads| threads.remove(&self.account.tid)) else {
+            return 0;
+        };
+        self.running_at = Some(sampled.latest);
+        sampled.weight
+    }
+
+    /// A thread without a sample since its last wait has hardly left that place.
+    fn place(&mut self, ledger: Option<Ledger>, stream: &mut Stream) {
+        let (length_ns, stack) =
+            (std::mem::take(&mut self.unplaced_ns), self.running_at.as_ref().unwrap_or(&self.stack));
+        if let Some(ledger) = ledger {
+            ledger.charge(&mut self.account, Cause::Preempted, length_ns, self.looked_ns, stack, stream);
+        }
+    }
+
+    fn make_good(&mut self, running_ns: u64, sampled: u64, preemptions: u64, tick_ns: u64, stream: &mut Stream) {
+        let weight = self.shortfall.settle(running_ns, sampled, preemptions, tick_ns);
+        if let Some(stack) = self.running_at.as_ref().filter(|_| weight > 0) {
+            stack.record(self.account.taken(self.looked_ns, 0, weight), stream);
+            // The shortfall has counted it.
+            self.take_samples(stream);
+        }
+    }
+
+    fn finish(mut self, ledger: Option<Ledger>, stream: &mut Stream) {
+        self.take_samples(stream);
+        self.place(ledger, stream);
+        self.record(ledger, stream);
     }
 
     fn take_owed(&mut self, limit_ns: u64) -> u64 {

@@ -141,6 +141,11 @@ impl<S: Source> Recorder<S> {
         self.processes.living_threads()
     }
 
+    /// When the thread was forked, or began its program, if that was seen.
+    pub fn born_ns(&self, pid: u32, tid: u32) -> Option<u64> {
+        self.processes.born_ns(pid, tid)
+    }
+
     /// Threads seen so far, sampled or not.
     pub fn threads_seen(&self) -> u64 {
         self.processes.threads_seen()

@@ -81,12 +81,14 @@ struct Task {
     name: OsBytes,
     /// Given at its first sample under the present names.
     id: Option<ThreadId>,
+    /// Of its fork or exec, where that was seen.
+    born_ns: Option<u64>,
     exited_ns: Option<u64>,
 }
 
 impl Task {
     fn named(name: OsBytes) -> Self {
-        Task { name, id: None, exited_ns: None }
+        Task { name, id: None, born_ns: None, exited_ns: None }
     }
 
     fn retire_id(&mut self, encoder: &mut Encoder) {
@@ -137,6 +139,22 @@ impl<S> Processes<S> {
     }
 
     pub fn apply(&mut self, time_ns: u64, change: Change<S>, encoder: &mut Encoder) {
+        let born = match change {
+            Change::Fork { pid, tid, .. } => Some((pid, tid)),
+            Change::Exec { pid, .. } => Some((pid, pid)),
+            _ => None,
+        };
+        self.update(time_ns, change, encoder);
+        if let Some(task) = born.and_then(|(pid, tid)| self.by_pid.get_mut(&pid)?.threads.get_mut(&tid)) {
+            task.born_ns = Some(time_ns);
+        }
+    }
+
+    pub fn born_ns(&self, pid: u32, tid: u32) -> Option<u64> {
+        self.by_pid.get(&pid)?.threads.get(&tid)?.born_ns
+    }
+
+    fn update(&mut self, time_ns: u64, change: Change<S>, encoder: &mut Encoder) {
         match change {
             Change::Fork { parent_pid, parent_tid, pid, tid } => self.fork(parent_pid, parent_tid, pid, tid, encoder),
             Change::Exec { pid, name } => {
