@@ -1,4 +1,4 @@
-//! A profile, through the reports and exports. The input's parts are the index's facts in JSON, and the columns.
+//! A profile, through reports, exports and the viewer. The input's parts are the index's facts, and the columns.
 
 #![no_main]
 
@@ -26,6 +26,12 @@ const COMMANDS: [&str; 16] = [
     "diff result result --fail-above 1",
 ];
 
+const TOPICS: [&str; 9] =
+    ["overview", "timeline", "flame", "search", "table", "hot-path", "function", "source", "symbols"];
+/// Each topic takes the fields that it knows.
+const QUESTION: &str = r#"{"scope": {}, "key": "thread", "window": "", "buckets": 9, "inverted": true, "zoom": [],
+    "width": 90, "cells": 9, "text": "a", "limit": 9, "sort": "own", "path": [], "function": 1}"#;
+
 libfuzzer_sys::fuzz_target!(init: seed(samples("/profile").iter().flat_map(|file| seeds(file))), |input: &[u8]| {
     let parts = split(input);
     let Ok(meta) = serde_json::from_slice::<Meta>(parts[0]) else { return };
@@ -33,7 +39,9 @@ libfuzzer_sys::fuzz_target!(init: seed(samples("/profile").iter().flat_map(|file
     let mut writer = Writer::new(&file).unwrap();
     parts[1..].iter().for_each(|column| writer.column(column).unwrap());
     writer.finish(&meta).unwrap();
-    if Profile::read(&file, RESULT.path()).is_ok() {
+    if let Ok(profile) = Profile::read(&file, RESULT.path()) {
+        let viewer = prof::view::Api::new(RESULT.clone(), profile, &[]);
+        TOPICS.iter().for_each(|topic| _ = viewer.answer(topic, QUESTION.as_bytes()));
         for command in COMMANDS {
             let words = ["prof"].into_iter().chain(command.split(' ')).map(Into::into);
             let _ = prof::cli::run(prof::cli::parse(words.collect()).unwrap());
