@@ -42,6 +42,14 @@ fn finalize_with(sandbox: &Sandbox, setup: &str) -> String {
 }
 
 #[test]
+fn a_report_takes_a_search_dir() {
+    let sandbox = collect_stripped("");
+    assert_ne!(row(&sandbox, "app")["status"], "full");
+    assert!(sandbox.prof("report hotspots --search-dir full").succeeds().stdout.contains("inner"));
+    assert_whole(&sandbox, "app");
+}
+
+#[test]
 fn a_stripped_library_is_named_from_a_sysroot_when_the_server_is_gone() {
     let sandbox = Sandbox::new();
     let server = Sshd::start(&sandbox);

@@ -4,15 +4,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-use super::ResultArg;
+use super::finalize::ProfileArgs;
 use super::report::shared::{Destination, QueryArgs};
 use crate::export::{self, Format};
-use crate::finalize;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    result: ResultArg,
+    profile: ProfileArgs,
     #[arg(long, value_enum, ignore_case = true)]
     format: Format,
     #[command(flatten)]
@@ -25,7 +24,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.format == Format::Pprof && args.destination.is_terminal() {
         bail!("pprof is a binary format; name a file with -o, such as -o profile.pb.gz");
     }
-    let selection = args.query.select(&finalize::open(&args.result.open()?)?, None)?;
+    let selection = args.query.select(&args.profile.open()?.1, None)?;
     args.destination.write(|out| export::write(&selection, args.format, out))?;
     Ok(ExitCode::SUCCESS)
 }

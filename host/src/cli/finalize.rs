@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::ResultArg;
 use crate::locate::SearchDirs;
+use crate::profile::Profile;
 use crate::result::ResultDir;
 use crate::transport::{ConnectOptions, TargetSpec};
 use crate::{fetch, finalize, report};
@@ -27,12 +28,12 @@ pub struct Args {
 }
 
 /// Where the commands that finalize look for files.
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct SearchArgs {
     /// A sysroot, build tree or folder with binaries and debug files. It is searched recursively
     #[arg(long, value_name = "DIR")]
     search_dir: Vec<PathBuf>,
-    /// A folder with source files
+    /// Look for source files here, by the longest matching end of their path
     #[arg(long, value_name = "DIR")]
     source_search_dir: Vec<PathBuf>,
 }
@@ -43,6 +44,34 @@ impl SearchArgs {
             search: Arc::new(SearchDirs::new(self.search_dir)?),
             source_dirs: self.source_search_dir,
         })
+    }
+}
+
+/// For the commands that read a profile.
+#[derive(Debug, clap::Args)]
+pub struct ProfileArgs {
+    #[command(flatten)]
+    result: ResultArg,
+    #[command(flatten)]
+    search: SearchArgs,
+}
+
+impl ProfileArgs {
+    /// Finalizes first where that is due, or where a search dir may improve the profile.
+    pub fn open(&self) -> Result<(ResultDir, Profile)> {
+        if let Some(missing) = self.source_dirs().iter().find(|dir| !dir.is_dir()) {
+            bail!("--source-search-dir {} is not a folder", missing.display());
+        }
+        let result = self.result.open()?;
+        let profile = match self.search.search_dir[..] {
+            [] => finalize::open(&result)?,
+            _ => finalize::run(&result, &self.search.clone().into_options()?)?,
+        };
+        Ok((result, profile))
+    }
+
+    pub fn source_dirs(&self) -> &[PathBuf] {
+        &self.search.source_search_dir
     }
 }
 

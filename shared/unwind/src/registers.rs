@@ -47,12 +47,6 @@ impl Registers {
         Self::from_numbered(arch, (0..).zip(values.iter().copied()).take(usize::from(Roles::of(arch).pc) + 1))
     }
 
-    /// All that the kernel shows of a blocked thread that is not traced.
-    pub fn from_pc_and_sp(arch: Arch, pc: u64, sp: u64) -> Option<Registers> {
-        let roles = Roles::of(arch);
-        Self::from_numbered(arch, [(roles.pc, pc), (roles.sp, sp)].into_iter())
-    }
-
     /// The `sample_regs_user` to ask a kernel of this architecture for.
     pub fn perf_mask(kernel: Arch) -> u64 {
         match kernel {

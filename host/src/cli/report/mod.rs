@@ -2,14 +2,12 @@
 
 pub(super) mod shared;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::ResultArg;
-use crate::finalize;
+use super::finalize::ProfileArgs;
 use crate::locate::SearchDirs;
 use crate::query::annotate::SourceFiles;
 use crate::query::{Filter, Key, Subject, Summary, module_rows};
@@ -46,16 +44,13 @@ pub struct Args {
     #[arg(value_enum, ignore_case = true, default_value_t)]
     report: Report,
     #[command(flatten)]
-    result: ResultArg,
+    profile: ProfileArgs,
     /// What a row of hotspots or hw-events stands for [default: function]
     #[arg(long, value_name = "KEY,...", value_enum, value_delimiter = ',', ignore_case = true)]
     group_by: Vec<Key>,
     /// The function for source and asm [default: the hottest]. Other reports keep to the samples in or under it
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
-    /// Look for source files here, by the longest matching end of their path
-    #[arg(long, value_name = "DIR")]
-    source_search_dir: Vec<PathBuf>,
     #[command(flatten)]
     query: QueryArgs,
     /// Leave rows below this share out of a tree [default: 0.5 for text, else 0.01]
@@ -74,11 +69,7 @@ pub(super) fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    if let Some(missing) = args.source_search_dir.iter().find(|dir| !dir.is_dir()) {
-        bail!("--source-search-dir {} is not a folder", missing.display());
-    }
-    let result = args.result.open()?;
-    let profile = finalize::open(&result)?;
+    let (result, profile) = args.profile.open()?;
     let annotates = matches!(args.report, Report::Source | Report::Asm);
     let subject = if args.report == Report::Callstacks { Subject::Key(Key::Function) } else { Subject::Stack };
     let function = args.function.clone().filter(|_| !annotates).map(|value| Filter { subject, negated: false, value });
@@ -101,7 +92,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 symbols::write(module_rows(&profile), profile.run().weight(), table.limit_or(usize::MAX), output)?
             }
             Report::Source => {
-                let listings = selection.source(&functions, &SourceFiles::new(&profile, &args.source_search_dir));
+                let listings = selection.source(&functions, &SourceFiles::new(&profile, args.profile.source_dirs()));
                 report::source(&selection, &listings, table.limit_or(usize::MAX), output)?;
             }
             Report::Asm => {
