@@ -27,6 +27,8 @@ pub struct Stat {
     pub cpu: u32,
     /// Tells this process from a later one with its pid.
     pub start_ticks: u64,
+    /// The stack pointer at the program's start, or 0 where it is hidden.
+    pub stack_start: u64,
     /// Bit `N - 1` is set where signal `N` has a handler.
     pub caught_signals: u64,
     /// A zombie's wait status.
@@ -69,6 +71,7 @@ impl Stat {
             faults: field(10)?.wrapping_add(field(12)?),
             cpu: field(39).unwrap_or(0) as u32,
             start_ticks: field(22)?,
+            stack_start: field(28)?,
             caught_signals: field(34)?,
             exit_status: field(52).map(|status| status as i32),
         })

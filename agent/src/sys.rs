@@ -128,6 +128,14 @@ pub fn wake_promptly() {
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
 }
 
+/// Gives the calling thread the lowest real-time priority, where that is allowed. Among hundreds of
+/// busy threads, even the highest ordinary one waits too long for a ring.
+pub fn preempt_others() {
+    let priority: libc::c_int = 1;
+    // SAFETY: the kernel only reads its `sched_param`, which is this one integer.
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const priority) };
+}
+
 /// The first `length` bytes of the agent's own vDSO.
 pub fn own_vdso(length: usize) -> Option<Vec<u8>> {
     // SAFETY: takes no pointer.

@@ -34,10 +34,12 @@ impl Search {
     }
 
     /// `file` is the module's own, as it is now.
-    pub fn run(&mut self, file: io::Result<Arc<File>>) -> Findings {
+    pub fn run(&mut self, file: io::Result<Arc<File>>, was_mapped: bool) -> Findings {
         let mut findings = Findings::default();
+        // A mapped file was hashed a moment ago, and the host checks what it is sent.
+        let is_hashed = was_mapped && matches!(self.identity, Identity::Hash(_));
         let own = match file.and_then(|file| Examined::new(&self.path, file)) {
-            Ok(own) if prof_elf::has_identity(&own.bytes, &self.identity) => Ok(own),
+            Ok(own) if is_hashed || prof_elf::has_identity(&own.bytes, &self.identity) => Ok(own),
             Ok(_) => Err("it was overwritten on the target with another build".to_owned()),
             Err(error) => Err(format!("it cannot be read on the target: {error}")),
         };

@@ -132,7 +132,7 @@ impl Worker {
     fn offer(&mut self, module: Module, content: Content) {
         let Some(identity) = module.identity.clone() else { return };
         let findings = match content {
-            Content::Elf { file, root } => self.search(&module, identity, root, Ok(file)),
+            Content::Elf { file, root } => self.search(&module, identity, root, Ok(file), true),
             Content::Memory(bytes) => in_memory(&module, identity, Role::Binary, bytes),
             Content::Kernel => kernel_files::find(&module, &identity),
             Content::Jit(process) => {
@@ -149,7 +149,7 @@ impl Worker {
         match (module.kind, module.identity.clone()) {
             (ModuleKind::Elf, Some(identity)) => {
                 let file = Root::default().open(module.path.as_path()).map(Arc::new);
-                let findings = self.search(&module, identity, None, file);
+                let findings = self.search(&module, identity, None, file, false);
                 self.announce(module, findings);
             }
             (ModuleKind::Vdso, Some(identity)) => {
@@ -168,9 +168,10 @@ impl Worker {
         identity: Identity,
         root: Option<Arc<File>>,
         file: io::Result<Arc<File>>,
+        was_mapped: bool,
     ) -> Findings {
         let mut search = Search::new(identity.clone(), module.path.as_path(), root);
-        let findings = search.run(file);
+        let findings = search.run(file, was_mapped);
         self.searches.insert(identity, (module.clone(), search));
         findings
     }

@@ -12,6 +12,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use super::events::{Events, Rings};
 use super::plan::{Feature, Plan};
 use super::record::{Layout, Report, Samples};
+use super::stack_tops::StackTops;
 use crate::clock::{self, MILLISECOND_NS};
 use crate::inbox::Waker;
 use crate::observer::{Change, Observer};
@@ -24,6 +25,10 @@ const MIN_WAITING_BYTES: usize = 8 << 20;
 /// with the next record, which may never come.
 const LONGEST_REPORT_BYTES: usize = 4096 + 128;
 const UNWATCHED_REPORT_NS: u64 = 2 * MILLISECOND_NS;
+
+/// Waking the unwinder is dear, so it sleeps this long unless that many bytes wait.
+const UNWINDER_NAP_NS: u64 = 18 * MILLISECOND_NS;
+const WORTH_WAKING_BYTES: usize = 512 << 10;
 
 const STOP: u64 = 0;
 const SAMPLES: u64 = 1;
@@ -80,7 +85,7 @@ impl Drainer {
             min_report_room: LONGEST_REPORT_BYTES.min(plan.report_ring_bytes() / 4),
             rings,
             batch: Batch::default(),
-            layout: Layout { register_mask: plan.register_mask(), events: events.ids.clone() },
+            layout: Layout { register_mask: plan.register_mask(), events: events.ids.clone(), ..Layout::default() },
             timed_reports: plan.has(Feature::TimedReports),
             clock_offset_ns: plan.has(Feature::MonotonicClock).then_some(0),
             newest_ns: 0,
@@ -133,6 +138,8 @@ fn lock(drain: &Mutex<Drain>) -> MutexGuard<'_, Drain> {
 
 fn watch(watched: &OwnedFd, timeout_ns: Option<u64>, drain: &Mutex<Drain>, session: &Waker) {
     sys::wake_promptly();
+    sys::preempt_others();
+    let mut woken_ns = 0;
     let mut ready = Vec::with_capacity(64);
     loop {
         ready.clear();
@@ -140,8 +147,14 @@ fn watch(watched: &OwnedFd, timeout_ns: Option<u64>, drain: &Mutex<Drain>, sessi
         match ready.iter().map(|event| event.data.u64()).min() {
             Some(STOP) => return,
             Some(SAMPLES) => {
-                lock(drain).read_samples();
-                session.wake();
+                let (mut drain, now_ns) = (lock(drain), clock::now_ns());
+                drain.read_samples();
+                let is_due = now_ns > woken_ns + UNWINDER_NAP_NS || drain.batch.samples.bytes() > WORTH_WAKING_BYTES;
+                drop(drain);
+                if is_due {
+                    woken_ns = now_ns;
+                    session.wake();
+                }
             }
             _ => lock(drain).read_reports(),
         }
@@ -149,16 +162,17 @@ fn watch(watched: &OwnedFd, timeout_ns: Option<u64>, drain: &Mutex<Drain>, sessi
 }
 
 impl Drain {
-    /// Reports are read last, so that they include all that happened before any of the samples.
+    /// Reports are read after the samples are marked, so that they include all that happened before any of those.
     fn read_samples(&mut self) {
         self.batch.horizon_ns = self.newest_ns;
         self.rings.sampling.iter_mut().for_each(|(_, ring)| ring.mark());
+        self.read_reports();
         let Batch { samples, dropped, dropped_further, .. } = &mut self.batch;
         let first = samples.list.len();
         for (cpu, ring) in &mut self.rings.sampling {
             ring.drain(|record| {
                 let count = samples.list.len();
-                samples.read(record, *cpu, &self.layout);
+                samples.read(record, *cpu, &mut self.layout);
                 if samples.bytes() > self.max_waiting_bytes {
                     if samples.list.last().is_some_and(|sample| sample.event != 0) {
                         *dropped_further += samples.truncate(count);
@@ -168,7 +182,6 @@ impl Drain {
                 }
             });
         }
-        self.read_reports();
         for index in first..self.batch.samples.list.len() {
             self.batch.samples.list[index].time_ns = self.on_own_clock(self.batch.samples.list[index].time_ns);
         }
@@ -204,10 +217,17 @@ impl Drain {
             }
             Report::Change(change) => {
                 match change {
-                    Change::Fork { pid, .. } | Change::Exec { pid, .. } => self.known_pids.insert(pid),
-                    Change::Exit { pid, tid } if pid == tid => self.known_pids.remove(&pid),
-                    _ => false,
-                };
+                    Change::Fork { pid, parent_pid, .. } if pid == parent_pid => _ = self.known_pids.insert(pid),
+                    Change::Fork { pid, .. } | Change::Exec { pid, .. } => {
+                        self.known_pids.insert(pid);
+                        self.layout.stack_tops.started(pid, time_ns);
+                    }
+                    Change::Exit { pid, tid } if pid == tid => {
+                        self.known_pids.remove(&pid);
+                        self.layout.stack_tops.ended(pid);
+                    }
+                    _ => {}
+                }
                 self.observer.witness(time_ns, &change);
                 changes.push((time_ns, change));
             }
@@ -218,6 +238,7 @@ impl Drain {
     fn read_processes(&mut self, since_ns: u64) {
         let descendants = |root| procfs::descendants(root).into_iter().map(|stat| stat.pid);
         let mut pids = std::mem::take(&mut self.known_pids);
+        self.layout.stack_tops = StackTops::default();
         match &self.whom {
             Whom::Everyone => pids.extend(procfs::pids()),
             Whom::Running(roots) if since_ns == 0 || !self.follow_children => pids.extend(roots),
@@ -228,6 +249,7 @@ impl Drain {
             let snapshot = self.observer.snapshot(pid);
             if !snapshot.threads.is_empty() {
                 self.known_pids.insert(pid);
+                self.layout.stack_tops.started(pid, snapshot.read_ns);
             }
             // Twice, because a fork or exec that another CPU did report would undo the first.
             self.batch.changes.push((since_ns, Change::Snapshot(snapshot.clone())));

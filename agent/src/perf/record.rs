@@ -6,6 +6,7 @@ use prof_protocol::{Arch, OsBytes};
 use prof_unwind::Registers;
 use rustc_hash::FxHashMap;
 
+use super::stack_tops::StackTops;
 use crate::observer::Change;
 use crate::procfs::{FileId, Region};
 use crate::waits::Cause;
@@ -71,13 +72,14 @@ impl<'a> Bytes<'a> {
     }
 }
 
-/// Which fields samples have.
+/// Which fields samples have, and how much of their stacks is of use.
 #[derive(Default)]
 pub struct Layout {
     /// 0 where stacks are not copied.
     pub register_mask: u64,
     /// The event of each of the kernel's ids. Empty where there is one event, and samples have no id.
     pub events: FxHashMap<u64, u32>,
+    pub stack_tops: StackTops,
 }
 
 /// A thread comes onto a CPU, or leaves it.
@@ -138,7 +140,7 @@ impl Samples {
     }
 
     /// Takes in a record of a sampling ring.
-    pub fn read(&mut self, mut record: Bytes, cpu: u32, layout: &Layout) -> Option<()> {
+    pub fn read(&mut self, mut record: Bytes, cpu: u32, layout: &mut Layout) -> Option<()> {
         match record.header()? {
             (SAMPLE, misc) => self.read_sample(record, misc & MISC_MODE == MISC_USER, cpu, layout)?,
             (kind @ (SWITCH | SWITCH_CPU_WIDE), misc) => {
@@ -157,7 +159,7 @@ impl Samples {
         Some(())
     }
 
-    fn read_sample(&mut self, mut record: Bytes, in_user: bool, cpu: u32, layout: &Layout) -> Option<()> {
+    fn read_sample(&mut self, mut record: Bytes, in_user: bool, cpu: u32, layout: &mut Layout) -> Option<()> {
         let (ip, (pid, tid), time_ns) = (record.word()?, record.pair()?, record.word()?);
         let event = if layout.events.is_empty() { 0 } else { *layout.events.get(&record.word()?)? };
         let (first, register_mask) = (self.addresses.len(), layout.register_mask);
@@ -177,13 +179,19 @@ impl Samples {
         let (kernel, user) = (first..first_user.unwrap_or(end), first_user.unwrap_or(end)..end);
 
         let stack_start = self.stack_bytes.len();
-        let registers = if register_mask == 0 { None } else { self.read_user_state(record, register_mask)? };
+        let registers = if register_mask == 0 { None } else { self.read_user_state(record, (pid, time_ns), layout)? };
         let stack = stack_start..self.stack_bytes.len();
         self.list.push(Sample { time_ns, pid, tid, cpu, event, kernel, user, registers, stack });
         Some(())
     }
 
-    fn read_user_state(&mut self, mut record: Bytes, mask: u64) -> Option<Option<Registers>> {
+    fn read_user_state(
+        &mut self,
+        mut record: Bytes,
+        (pid, time_ns): (u32, u64),
+        layout: &mut Layout,
+    ) -> Option<Option<Registers>> {
+        let mask = layout.register_mask;
         let abi = record.word()?;
         if abi == 0 {
             return Some(None);
@@ -193,15 +201,19 @@ impl Samples {
         for value in values.iter_mut() {
             *value = record.word()?;
         }
+        let Some(registers) = Registers::from_perf(Arch::NATIVE, abi == REGISTERS_32_BIT, mask, values) else {
+            return Some(None);
+        };
         let reserved = usize::try_from(record.word()?).ok()?;
         if reserved > 0 {
             // The copy stops at the first page that is not in memory; the rest is stale.
             let mut stack = record.split_off(reserved)?;
-            let copied = stack.split_off(usize::try_from(record.word()?).ok()?)?;
-            self.stack_bytes.extend_from_slice(copied.0);
-            self.stack_bytes.extend_from_slice(copied.1);
+            let copied = usize::try_from(record.word()?).ok()?;
+            let useful = stack.split_off(copied.min(layout.stack_tops.useful_bytes(pid, time_ns, registers.sp())))?;
+            self.stack_bytes.extend_from_slice(useful.0);
+            self.stack_bytes.extend_from_slice(useful.1);
         }
-        Some(Registers::from_perf(Arch::NATIVE, abi == REGISTERS_32_BIT, mask, values))
+        Some(Some(registers))
     }
 }
 
@@ -289,7 +301,7 @@ mod tests {
             let bytes = record(SAMPLE, 1, &words.concat());
             let (first, second) = bytes.split_at(8 * wrap.index(bytes.len() / 8));
             let mut samples = Samples::default();
-            samples.read(Bytes(first, second).next_record().unwrap(), 0, &Layout { register_mask: mask, ..Layout::default() }).unwrap();
+            samples.read(Bytes(first, second).next_record().unwrap(), 0, &mut Layout { register_mask: mask, ..Layout::default() }).unwrap();
             let sample = &samples.list[0];
             prop_assert_eq!((sample.pid, sample.tid, sample.time_ns), (7, 8, 99));
             prop_assert_eq!(sample.registers.as_ref().unwrap().pc(), 0x1000);
@@ -307,7 +319,7 @@ mod tests {
             let bytes = record(kind, misc, &words);
             Report::read(Bytes(&bytes, &[]), mask % 2 == 0);
             let mut samples = Samples::default();
-            samples.read(Bytes(&bytes, &[]), 0, &Layout { register_mask: mask, ..Layout::default() });
+            samples.read(Bytes(&bytes, &[]), 0, &mut Layout { register_mask: mask, ..Layout::default() });
             for sample in samples.list {
                 prop_assert!(samples.addresses.get(sample.kernel).is_some());
                 prop_assert!(samples.addresses.get(sample.user).is_some());

@@ -10,6 +10,8 @@ use super::verify;
 use crate::cache::{Held, Store};
 use crate::locate::SearchDirs;
 
+const LARGE_BYTES: usize = 16 << 20;
+
 /// What the host has for one identity.
 #[derive(Clone, Copy, Default)]
 struct Coverage {
@@ -106,8 +108,17 @@ impl Holdings<'_> {
                 file.size != Some(held.bytes.len() as u64) && file.detail >= Some(prof_elf::detail(&held.bytes))
             })
         };
-        let is_sound =
-            |held: &Held| !contradicts_offer(held) && verify::check(self.store, identity, role, &held.bytes).is_ok();
+        // It was checked on its way into the cache, and finalizing checks it again.
+        let is_too_dear_to_hash = |held: &Held| {
+            !held.in_result
+                && role == Role::Binary
+                && matches!(identity, Identity::Hash(_))
+                && held.bytes.len() > LARGE_BYTES
+        };
+        let is_sound = |held: &Held| {
+            !contradicts_offer(held)
+                && (is_too_dear_to_hash(held) || verify::check(self.store, identity, role, &held.bytes).is_ok())
+        };
         let held = self.store.find(identity, role).into_iter().find(is_sound)?;
 
         (held.in_result || self.store.keep(identity, role, &held.path).is_ok()).then_some(held)
