@@ -8,6 +8,7 @@ from . import cost, growth, measure, remote, reports, scale, stacks
 SECTIONS: dict[str, Callable[[int], None]] = {
     "start-up": cost.start_up,
     "cost": cost.sampling,
+    "slowdown": cost.slowdown,
     "user": cost.unprivileged,
     "names": cost.wait_for_names,
     "ssh": remote.start_up,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from . import measure, workloads
 from .profilers import DWARF, Perf, Prof, Profiler, Samply
@@ -25,20 +26,19 @@ def sample(profiler: Profiler, hertz: int, workload: Sequence[str]) -> list[floa
     total, inner = profiler.record(hertz, measure.timed(workload), names=False)[0], measure.workload_cost()
     lost = profiler.summary()["lost_samples"] if isinstance(profiler, Prof) else 0
     size = 0 if isinstance(profiler, Perf) else profiler.size() / profiler.samples()
-    return [1000 * (total.cpu_s - inner.cpu_s), size, inner.wall_s, lost]
+    return [1000 * (total.cpu_s - inner.cpu_s), size, lost]
 
 
 def sampling_row(label: str, rounds: int, hertz: int, workload: Sequence[str]) -> None:
-    profilers: list[Profiler] = [Prof(), Perf(*DWARF), Samply(), Perf()]
-    prof, perf, samply, floor = measure.medians(rounds, [partial(sample, it, hertz, workload) for it in profilers])
+    profilers: list[Profiler] = [Prof(), Perf(*DWARF), Samply()]
+    prof, perf, samply = measure.medians(rounds, [partial(sample, it, hertz, workload) for it in profilers])
     own = measure.cells([prof[0], perf[0], samply[0]])
-    slowdown = f"{100 * (prof[2] / floor[2] - 1):+.1f}"
-    measure.row(label, [*own, *measure.cells([prof[1], samply[1]], 1), slowdown, f"{prof[3]:.0f}"])
+    measure.row(label, [*own, *measure.cells([prof[1], samply[1]], 1), f"{prof[2]:.0f}"])
 
 
 def sampling_heading(title: str) -> None:
     own = ("own CPU ms: prof", *COLUMNS[1:])
-    measure.heading(title, *own, "bytes a sample: prof", "samply", "ratio", "slowdown, points", "samples lost")
+    measure.heading(title, *own, "bytes a sample: prof", "samply", "ratio", "samples lost")
 
 
 def sampling(rounds: int) -> None:
@@ -46,6 +46,20 @@ def sampling(rounds: int) -> None:
         sampling_heading(f"{hertz // 1000} kHz, as root")
         for name, workload in workloads.all_kinds().items():
             sampling_row(name, rounds, hertz, workload)
+
+
+def slowdown(rounds: int) -> None:
+    """Run times vary by more than the goal on a shared machine, so this sums the interruptions themselves."""
+
+    def trial(profiler: Profiler, hertz: int) -> list[float]:
+        profiler.record(hertz, [measure.built("interrupted.c")], names=False)
+        return [float(Path("interrupted.out").read_text())]
+
+    measure.heading("slowdown of a spinning thread, %", *COLUMNS[:3], "perf without stacks", "points above that")
+    profilers: list[Profiler] = [Prof(), Perf(*DWARF), Samply(), Perf()]
+    for hertz in (1000, 10_000):
+        percents = [it for (it,) in measure.medians(rounds, [partial(trial, it, hertz) for it in profilers])]
+        measure.row(f"{hertz // 1000} kHz", [f"{it:.1f}" for it in (*percents, percents[0] - percents[-1])])
 
 
 def unprivileged(rounds: int) -> None:
