@@ -70,6 +70,9 @@ fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io
             .column("", "Function", |&row| Cell::function(&row.function))
             .column("", "Module", |&row| Cell::text(&row.module));
         table.write(&summary.top_functions.iter().collect::<Vec<_>>(), output)?;
+        if let Some(folder) = profile.map(|profile| ui::shell_word(profile.result_path())) {
+            writeln!(output.out, "For their callers: prof report callstacks -r {folder}, or prof view -r {folder}")?;
+        }
     }
     if let Some(profile) = profile {
         symbols::write_missing(&module_rows(profile), profile.run().weight(), profile.result_path(), output)?;

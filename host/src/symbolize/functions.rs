@@ -157,7 +157,8 @@ impl<'a> Alias<'a> {
             let (name, version) = demangle::split_version(alias.name);
             let obsolete = alias.hidden_version || (version.starts_with(b"@") && !version.starts_with(b"@@"));
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-            (alias.local, obsolete, underscores, alias.weak, name.len(), name)
+            let is_glibc_internal = name.starts_with(b"__GI_");
+            (alias.local, obsolete || is_glibc_internal, underscores, alias.weak, name.len(), name)
         };
         aliases.filter(|alias| !alias.name.is_empty()).map(rank).min().map(|rank| rank.5)
     }
