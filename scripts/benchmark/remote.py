@@ -37,18 +37,17 @@ def round_trips(rounds: int) -> None:
 
 
 def fetching(rounds: int) -> None:
-    """The module is random hex digits, which compress to half, so less than real debug info does."""
-    program = measure.built("threads.c")
-    measure.run(["sh", "-c", "head -c 250M /dev/urandom | basenc --base16 -w0 > noise"])
-    measure.run(["objcopy", "--add-section", ".noise=noise", program, "heavy"])
-    measure.remove("noise")
+    def copy(program: str) -> list[float]:
+        measure.remove("copy")
+        return [1000 * measure.run(["scp", "-q", "-F", "ssh_config", f"near:{Path(program).resolve()}", "copy"]).wall_s]
 
-    def copy() -> list[float]:
-        return [1000 * measure.run(["scp", "-q", "-F", "ssh_config", f"near:{Path('heavy').resolve()}", "copy"]).wall_s]
-
-    measure.heading("a 500 MB module over SSH", "`prof collect`, whole", "`scp`", "ratio")
+    measure.run(["sh", "-c", "head -c 500M /dev/urandom > noise"])
+    measure.run(["objcopy", "--add-section", ".noise=noise", workloads.cpp()[0], "noisy-program"])
+    measure.heading("a 500 MB module over SSH, ms", "`prof collect`, whole", "`scp`", "ratio")
     with server.running():
-        figures = measure.medians(rounds, [partial(collect, "near", ["./heavy", "1", "200"], True), copy])
-    measure.compare("wall time (ms)", [wall_ms for (wall_ms,) in figures])
-    for path in ("copy", "heavy", "result", "cache"):
+        # Pieces are compressed one by one, so the debug info's repetition does not help.
+        for name, program in (("debug info", workloads.large()[0]), ("random bytes", "./noisy-program")):
+            figures = measure.medians(rounds, [partial(collect, "near", [program, "2"], True), partial(copy, program)])
+            measure.compare(name, [wall_ms for (wall_ms,) in figures])
+    for path in ("copy", "noise", "noisy-program", "result", "cache"):
         measure.remove(path)

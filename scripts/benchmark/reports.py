@@ -9,7 +9,8 @@ from .profilers import DWARF, Perf
 REPORT = "perf report --stdio --no-inline"
 SCRIPT = "perf script --no-inline"
 PAIRS = {
-    "import perf.data -r again": SCRIPT,
+    # Importing names inlined frames too.
+    "import perf.data -r again": "perf script --inline",
     "report summary -r imported": f"{REPORT} --no-children -g none",
     "report hotspots -r imported": f"{REPORT} --children -g none",
     "report top-down -r imported": f"{REPORT} --children -g caller",

@@ -19,11 +19,12 @@ template <int Depth> long nested(const std::vector<Value> &values) {
     return sum;
 }
 
-int main() {
+int main(int argc, char **argv) {
+    const int rounds = argc > 1 ? atoi(argv[1]) : 500;
     std::mt19937 random(1);
     const std::regex pattern("([a-z]+)-([0-9]*[05])");
     long sum = 0;
-    for (int round = 0; round < 250; round++) {
+    for (int round = 0; round < rounds; round++) {
         std::map<std::string, std::vector<Value>> ordered;
         std::unordered_map<long, std::string> hashed;
         for (int item = 0; item < 4000; item++) {
