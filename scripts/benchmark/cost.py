@@ -29,23 +29,16 @@ def sample(profiler: Profiler, hertz: int, workload: Sequence[str]) -> list[floa
     return [1000 * (total.cpu_s - inner.cpu_s), size, lost]
 
 
-def sampling_row(label: str, rounds: int, hertz: int, workload: Sequence[str]) -> None:
-    profilers: list[Profiler] = [Prof(), Perf(*DWARF), Samply()]
-    prof, perf, samply = measure.medians(rounds, [partial(sample, it, hertz, workload) for it in profilers])
-    own = measure.cells([prof[0], perf[0], samply[0]])
-    measure.row(label, [*own, *measure.cells([prof[1], samply[1]], 1), f"{prof[2]:.0f}"])
-
-
-def sampling_heading(title: str) -> None:
-    own = ("own CPU ms: prof", *COLUMNS[1:])
-    measure.heading(title, *own, "bytes a sample: prof", "samply", "ratio", "samples lost")
-
-
 def sampling(rounds: int) -> None:
+    profilers: list[Profiler] = [Prof(), Perf(*DWARF), Samply()]
     for hertz in (1000, 10_000):
-        sampling_heading(f"{hertz // 1000} kHz, as root")
+        columns = ("own CPU ms: prof", *COLUMNS[1:], "bytes a sample: prof", "samply", "ratio", "prof lost")
+        measure.heading(f"{hertz // 1000} kHz, as root", *columns)
         for name, workload in workloads.all_kinds().items():
-            sampling_row(name, rounds, hertz, workload)
+            own, size, lost = zip(
+                *measure.medians(rounds, [partial(sample, it, hertz, workload) for it in profilers]), strict=True
+            )
+            measure.row(name, [*measure.cells(own), *measure.cells(size[::2], 1), f"{lost[0]:.0f}"])
 
 
 def slowdown(rounds: int) -> None:
@@ -63,13 +56,16 @@ def slowdown(rounds: int) -> None:
 
 
 def unprivileged(rounds: int) -> None:
+    """samply cannot run where an ordinary user may not sample the kernel."""
+    profilers: list[Profiler] = [Prof(), Perf(*DWARF, "--all-user", "--user-callchains")]
     chosen = {"C++": workloads.cpp(), "python3": workloads.python(), "228 threads": workloads.threads()}
     measure.built("stopwatch.c")
     measure.run(["chown", "-R", "65534", "."])
-    sampling_heading("1 kHz, as an ordinary user")
+    measure.heading("1 kHz, as an ordinary user", "own CPU ms: prof", "perf", "ratio", "bytes a sample", "prof lost")
     measure.prefix[:] = NOBODY
     for name, workload in chosen.items():
-        sampling_row(name, rounds, 1000, workload)
+        prof, perf = measure.medians(rounds, [partial(sample, it, 1000, workload) for it in profilers])
+        measure.row(name, [*measure.cells([prof[0], perf[0]]), f"{prof[1]:.1f}", f"{prof[2]:.0f}"])
     measure.prefix.clear()
     measure.run(["chown", "-R", str(os.getuid()), "."])
 

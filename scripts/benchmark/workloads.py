@@ -23,7 +23,7 @@ def node() -> list[str]:
 
 
 def compiler(name: str) -> list[str]:
-    return [name, "-O2", "-c", str(measure.SOURCES / "templates.cpp"), "-o", "templates.o"]
+    return [name, "-std=c++17", "-O2", "-c", str(measure.SOURCES / "templates.cpp"), "-o", "templates.o"]
 
 
 @functools.cache
