@@ -126,3 +126,41 @@ fn a_file_that_is_cut_short_gives_its_first_samples() {
     sandbox.prof("import cut.data").succeeds();
     assert!(sandbox.finding("incomplete-result").is_some() && sandbox.stacks().through("main;sixty").total() > 0);
 }
+
+#[test]
+fn clocks_that_complement_each_other_merge_and_others_are_counted() {
+    let sandbox = Sandbox::new();
+    let record = |events: &str| {
+        sandbox.sh(&format!(
+            "perf record -q --no-bpf-event -o perf.data {events} -- \
+             sh -c 'dd if=/dev/zero of=/dev/null bs=1 count=200000 2> /dev/null'"
+        ));
+        sandbox.prof("import perf.data").succeeds();
+    };
+    let samples = |name: &str| -> u64 {
+        sandbox.sh(&format!("perf script -G -F event | grep -c {name}")).trim().parse().unwrap()
+    };
+    record("-e cpu-clock/name=user,period=300000/u -e cpu-clock/name=system,period=200000/k");
+    let (user, system, summary) = (samples("user"), samples("system"), sandbox.summary());
+    assert_eq!(summary["samples"], user + system);
+    assert!(sandbox.stacks().total().abs_diff(user * 3 / 2 + system) <= 1);
+
+    record("-F 4000 -e cpu-clock:u -e task-clock");
+    assert_eq!(sandbox.summary()["samples"], samples("task-clock"));
+    let events = sandbox.report("hw-events");
+    let counted = events.as_array().unwrap().iter().find(|row| row["event"] == "cpu-clock:u").unwrap();
+    assert_eq!(counted["samples"], samples("cpu-clock"));
+}
+
+#[test]
+fn what_perf_left_out_comes_with_perfs_remedy() {
+    let sandbox = build("");
+    for options in ["-g", "--per-thread"] {
+        sandbox.sh(&format!("{RECORD} {options} -- ./shares 0.1"));
+        sandbox.prof("import perf.data").succeeds();
+        let advice = sandbox.finding("truncated-stacks").unwrap();
+        assert!(advice.contains("--call-graph dwarf") && !advice.contains("ptrace"), "{advice}");
+        assert_eq!(sandbox.summary()["elapsed_s"].is_null(), options == "--per-thread");
+    }
+    assert!(sandbox.prof("report").succeeds().stdout.contains("not available (the samples have no times"));
+}

@@ -1,5 +1,6 @@
 //! The right name for every kind of code and every form of debug info.
 
+mod namesakes;
 mod oracle;
 
 use std::io::Read;

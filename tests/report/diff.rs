@@ -30,5 +30,7 @@ fn tells_real_changes_from_noise_across_a_rebuild() {
     sandbox.prof("diff before after --fail-above 35%").succeeds();
     sandbox.prof("diff before after --fail-above 1 --filter function=steady --format csv").exits(1).says("5.0%");
     sandbox.prof("diff before before --fail-above 0").succeeds();
+    sandbox.prof("diff before after --fail-above 5 --filter function=typo").exits(125).says("nothing to compare");
+    sandbox.prof("diff after before --fail-above 5 --filter function=added").succeeds();
     sandbox.prof("diff before nowhere").exits(125).says("nowhere");
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::report::percent;
 use super::report::shared::{QueryArgs, TableArgs};
@@ -50,6 +50,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.query.select(&profile, None)
     };
     let (before, after) = (select(&args.before)?, select(&args.after)?);
+    if args.fail_above.is_some() && before.whole() == 0 && after.whole() == 0 {
+        bail!(
+            "--fail-above has nothing to compare, since no sample of either result is chosen; check the filters and --metric"
+        );
+    }
     let (fields, changes) = query::diff(&before, &after, &args.group_by);
     let limit = args.table.limit(SCREENFUL);
     let written = args.table.write(|output| Ok(report::diff([&before, &after], &fields, &changes, limit, output)?));

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use super::finalize::ProfileArgs;
-use super::report::shared::{Destination, QueryArgs};
+use super::report::shared::{Destination, QueryArgs, warn_if_incomplete};
 use crate::export::{self, Format};
 
 #[derive(Debug, clap::Args)]
@@ -24,7 +24,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.format == Format::Pprof && args.destination.is_terminal() {
         bail!("pprof is a binary format; name a file with -o, such as -o profile.pb.gz");
     }
-    let selection = args.query.select(&args.profile.open()?.1, None)?;
+    let (_, profile) = args.profile.open()?;
+    warn_if_incomplete(&profile);
+    let selection = args.query.select(&profile, None)?;
     args.destination.write(|out| export::write(&selection, args.format, out))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -14,6 +14,7 @@ use crate::query::module_rows;
 use crate::report::symbols;
 
 pub const INCOMPLETE: &str = "incomplete-result";
+pub const IMPORTED: &str = "imported";
 /// More than this many recorded findings of one kind, as the ranks of a job give them, become a count.
 const MAX_OF_A_KIND: usize = 5;
 

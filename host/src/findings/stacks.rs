@@ -21,19 +21,30 @@ pub(super) fn truncated(meta: &Meta) -> Option<Finding> {
         "{:.1}% of the stacks are [truncated], so their outer callers' totals are too low; self times are right.",
         100.0 * share(truncated, all)
     );
+    let is_imported = meta.run.streams.iter().flat_map(|stream| &stream.findings).any(|it| it.id == super::IMPORTED);
     let main_causes = meta.truncations.iter().enumerate().take(MAX_CAUSES);
     for (_, it) in main_causes.filter(|(index, it)| *index == 0 || share(it.weight, truncated) >= 0.1) {
         let (ending, info) = (Ending::ALL.get(it.ending as usize)?, meta.modules.get(it.module as usize)?);
         let (part, name) = (100.0 * share(it.weight, all), info.module.name());
-        message += &format!(" {part:.1}% end in {name}: {}.", cause(*ending, &info.module));
+        message += &format!(" {part:.1}% end in {name}: {}.", cause(*ending, &info.module, is_imported));
     }
     Some(Finding::new("truncated-stacks", message))
 }
 
-fn cause(ending: Ending, module: &Module) -> String {
+fn cause(ending: Ending, module: &Module, is_imported: bool) -> String {
     match (ending, module.kind) {
         (Ending::TooDeep, _) => format!("they are deeper than the limit of {MAX_STACK_DEPTH} frames"),
         (Ending::Damaged, _) => "their callers were in the damaged part of the raw data".into(),
+        (Ending::StackCut, _) if is_imported => {
+            "perf recorded no more of the stack; record with --call-graph dwarf, or for deep stacks with \
+             --call-graph dwarf,65528"
+                .into()
+        }
+        (Ending::NoUnwindInfo, ModuleKind::Elf) if is_imported => {
+            "it has no unwind tables there; give `prof import` its debug file with --search-dir, or build it with \
+             -fasynchronous-unwind-tables"
+                .into()
+        }
         (Ending::StackCut, _) => {
             "the stack was larger than the kernel's copy of it; --sampler ptrace reads whole stacks".into()
         }

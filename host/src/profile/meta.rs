@@ -108,9 +108,10 @@ impl Stream {
         Some(self.totals.as_ref()?.cpu_time_ns.saturating_sub(self.sampled_ns()))
     }
 
+    /// An import without timestamps has none.
     pub fn elapsed_ns(&self) -> Option<u64> {
         let counted = self.totals.as_ref().map(|totals| totals.elapsed_ns);
-        counted.max((self.last_sample_ns > 0).then_some(self.last_sample_ns))
+        counted.max(Some(self.last_sample_ns)).filter(|&ns| ns > 0)
     }
 
     pub fn host(&self) -> Option<&str> {

@@ -1,4 +1,4 @@
-//! Shorter forms of C++ and Rust function names.
+//! Shorter forms of function names.
 
 use std::borrow::Cow;
 
@@ -6,21 +6,61 @@ use console::measure_text_width;
 
 pub const ELLIPSIS: char = '…';
 
-/// Whether the user's `wanted` means `function`: its whole name, or that without parameters, template
-/// arguments or leading scopes.
+/// Whether the user's `wanted` means `function`: its whole name, or that without leading scopes, parameters,
+/// template arguments, or what compilers and runtimes add.
 pub fn matches(function: &str, wanted: &str) -> bool {
     if function == wanted {
         return true;
     }
-    let innermost = wanted.split(['<', '(']).next().and_then(|plain| plain.rsplit("::").next()).unwrap_or(wanted);
+    let innermost = wanted.split(['<', '(']).next().and_then(|it| it.rsplit([':', '.']).next()).unwrap_or(wanted);
     if wanted.is_empty() || !function.contains(innermost) {
         return false;
     }
     let ends_in_wanted = |name: &str| {
-        let name = name.trim_end_matches(" const").trim_end_matches("::");
-        name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with("::") || rest.ends_with(' '))
+        let scopes = name.strip_suffix(wanted);
+        scopes.is_some_and(|it| it.is_empty() || it.ends_with("::") || it.ends_with([' ', '.', '/']))
     };
-    [function, &collapse(function, ('(', ')'), 0, None), &bare(function)].into_iter().any(ends_in_wanted)
+    let fits = |name: &str| ends_in_wanted(name) || ends_in_wanted(without_qualifiers(name));
+    let function = scripted(function).unwrap_or(function);
+    // Square brackets hold ABI tags, Go's type arguments, and the file that tells namesakes apart.
+    let untagged = collapse(function, ('[', ']'), 0, None);
+    let plain = without_target(untagged.trim_end());
+    let plain = if plain.contains(".(*") { &plain.replacen("(*", "", 1).replacen(')', "", 1) } else { plain };
+    let bare = bare(plain);
+    [function, plain, &collapse(plain, ('(', ')'), 0, None), &bare].into_iter().any(fits)
+        || rust_methods(&bare).iter().any(|method| fits(method))
+}
+
+/// `f()` for `f() const &`, and `f` for what is left of Rust's `f::<T>`.
+fn without_qualifiers(mut name: &str) -> &str {
+    while let Some(rest) = [" const", " volatile", " &&", " &", "::"].iter().find_map(|it| name.strip_suffix(it)) {
+        name = rest;
+    }
+    name
+}
+
+/// `f` for `f.avx2`, one of the versions that `target_clones` makes.
+fn without_target(name: &str) -> &str {
+    const TARGETS: [&str; 10] = ["default", "arch_", "avx", "sse2", "sse3", "sse4", "ssse3", "fma", "bmi", "popcnt"];
+    let is_target = |it: &str| TARGETS.iter().any(|target| it.starts_with(target)) && !it.contains(char::is_uppercase);
+    name.match_indices('.').find(|(at, _)| is_target(&name[at + 1..])).map_or(name, |(at, _)| &name[..at])
+}
+
+/// `hot` for node's `JS:*hot /app.js:1:13` and for Python's `py::hot:/app.py`.
+fn scripted(name: &str) -> Option<&str> {
+    if let Some(rest) = name.strip_prefix("py::") {
+        return rest.split_once(":/").or_else(|| rest.split_once(":<")).map(|(function, _)| function);
+    }
+    let rest = ["JS:", "LazyCompile:", "Function:"].iter().find_map(|kind| name.strip_prefix(kind))?;
+    let rest = rest.trim_start_matches(['*', '~', '^', '+', '\'']);
+    Some(rest.split_once(" /").or_else(|| rest.rsplit_once(' ')).map_or(rest, |(function, _)| function))
+}
+
+/// `A::go` and `Trait::go` for `<A as Trait>::go` and `m::<impl Trait for A>::go`.
+fn rust_methods(bare: &str) -> Vec<String> {
+    let inside = bare.strip_prefix('<').or_else(|| Some(bare.split_once("<impl ")?.1));
+    let Some((owners, method)) = inside.and_then(|it| it.split_once(">::")) else { return Vec::new() };
+    owners.split(" as ").flat_map(|it| it.split(" for ")).map(|owner| format!("{owner}::{method}")).collect()
 }
 
 /// `function` without its parameters and template arguments.
@@ -124,6 +164,33 @@ mod tests {
         }
         assert!(matches("double Grid::at<3>(int) const", "Grid::at<3>"));
         assert!(matches("core::ptr::drop_in_place::<Foo>", "drop_in_place"));
+    }
+
+    #[test]
+    fn each_language_has_its_everyday_names() {
+        for (function, meant, not_meant) in [
+            ("render[abi:cxx11](int)", &["render", "render(int)"][..], "cxx11"),
+            ("Q::g() const &", &["g", "Q::g", "Q::g()"], "Q"),
+            ("Q::f() &&", &["f", "Q::f()"], "Q::f() &"),
+            ("Q::h() const volatile", &["Q::h"], "Q"),
+            ("Q::operator[](int)", &["operator[]"], "operator"),
+            ("multi().avx2", &["multi", "multi()"], "multi().default"),
+            ("multi.default.1", &["multi"], "default"),
+            ("solve._omp_fn.0", &["solve._omp_fn.0"], "solve"),
+            ("helper() [s1.c]", &["helper", "helper()"], "helper() [s2.c]"),
+            ("main.rec", &["rec"], "main"),
+            ("net/http.(*conn).serve", &["serve", "conn.serve", "(*conn).serve", "http.conn.serve"], "conn"),
+            ("main.Sum[go.shape.int]", &["Sum", "main.Sum"], "int"),
+            ("<r::A<u8> as r::Trait>::go", &["go", "A::go", "r::A::go", "Trait::go"], "B::go"),
+            ("<r::A>::go", &["A::go"], "A"),
+            ("m::<impl r::Trait for r::A>::go", &["A::go", "Trait::go"], "Trait"),
+            ("JS:*hot /my app/j.js:1:13", &["hot"], "j.js"),
+            ("JS:~load node:internal/loader:1:2", &["load"], "loader"),
+            ("py::Grid.step:/app.py", &["step", "Grid.step"], "py"),
+        ] {
+            assert!(meant.iter().all(|wanted| matches(function, wanted)), "{function}");
+            assert!(!matches(function, not_meant), "{function}");
+        }
     }
 
     proptest::proptest! {

@@ -15,6 +15,7 @@ use crate::ui;
 pub const TOP_FUNCTIONS: usize = 10;
 const MAX_MARKS: usize = 10;
 const MAX_HOSTS: usize = 4;
+const NO_TIMESTAMPS: &str = "the samples have no times; `perf record -T` records them";
 const CUT_OFF: &str = "the collection was cut off before this was recorded";
 
 /// Text ends with the missing symbols of `profile`, where there is one.
@@ -122,7 +123,8 @@ pub fn setting(summary: &Summary) -> Vec<(&'static str, String)> {
 /// What was measured. A line's first number is the figure that its label names.
 pub fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
     let time = |seconds: f64| format!("{seconds:.3} s");
-    let mut lines = vec![("Elapsed Time:", or_unavailable(summary.elapsed_s.map(time), CUT_OFF))];
+    let no_elapsed = if summary.cpu_time_s.is_some() { NO_TIMESTAMPS } else { CUT_OFF };
+    let mut lines = vec![("Elapsed Time:", or_unavailable(summary.elapsed_s.map(time), no_elapsed))];
     lines.extend(summary.paused_s.filter(|&paused| paused > 0.0).map(|paused| ("Paused Time:", time(paused))));
     lines.push(("CPU Time:", or_unavailable(summary.cpu_time_s.map(time), CUT_OFF)));
     let noticeable = |seconds: &f64| *seconds >= 0.0005;

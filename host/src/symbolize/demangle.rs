@@ -9,11 +9,13 @@ use super::names::MAX_NAME_BYTES;
 
 /// What compilers append to the pieces and specialized copies of a function, perhaps with a number.
 /// OpenMP's `_omp_fn` is not among them: people want each parallel region on a row of its own.
-const CLONE_SUFFIXES: [&str; 11] = [
+const CLONE_SUFFIXES: [&str; 13] = [
     "cold",
     "isra",
     "constprop",
     "part",
+    "__part",
+    "eh",
     "lto_priv",
     "localalias",
     "llvm",
@@ -52,7 +54,9 @@ pub fn demangle(name: &str) -> String {
     let demangled = match symbol.detect_language() {
         Language::Rust => symbol.demangle(DemangleOptions::complete()),
         language => {
-            let (stem, suffix) = name.split_at(name.find('.').unwrap_or(name.len()));
+            // The dot in a Fortran submodule's `__m.sub_MOD_f` starts no suffix.
+            let own = name.find("_MOD_").unwrap_or(0);
+            let (stem, suffix) = name.split_at(name[own..].find('.').map_or(name.len(), |dot| own + dot));
             let stem = if language == Language::Cpp { cpp(stem) } else { fortran(stem) };
             stem.map(|stem| stem + suffix)
         }
@@ -87,7 +91,7 @@ fn fortran(name: &str) -> Option<String> {
         .or_else(|| name.strip_suffix('_').filter(|rest| !rest.starts_with('_'))?.split_once("_mp_"))?;
     // Fortran compilers fold names to lower case, which sets them apart from most lookalikes.
     let is_folded = |part: &str| !part.is_empty() && !part.contains(|c: char| c.is_ascii_uppercase());
-    (is_folded(module) && is_folded(procedure)).then(|| format!("{module}::{procedure}"))
+    (is_folded(module) && is_folded(procedure)).then(|| format!("{}::{procedure}", module.replace('.', "::")))
 }
 
 #[cfg(test)]
@@ -104,6 +108,10 @@ mod tests {
             ("_ZN3std2rt10lang_start17h0123456789abcdefE.llvm.123", "std::rt::lang_start"),
             ("_RNvCs1234_5crate4work", "crate::work"),
             ("__solver_MOD_relax.constprop.0", "solver::relax"),
+            ("__m.sm_MOD_priv.isra.0", "m::sm::priv"),
+            ("__m.sm_MOD_priv._omp_fn.0", "m::sm::priv._omp_fn.0"),
+            ("leaf.__part.4", "leaf"),
+            ("_Z4leafv.eh", "leaf()"),
             ("solver_mp_relax_", "solver::relax"),
             ("_QMsolverPrelax", "solver::relax"),
             ("inner.0", "inner"),

@@ -14,6 +14,7 @@ use super::functions::{Function, Functions};
 use super::go::{self, GoTable};
 use super::image::Image;
 use super::names::Description;
+use super::namesakes::Namesakes;
 use super::plt::Plt;
 use super::status::Status;
 use super::tables::{Dynamic, Table};
@@ -67,6 +68,9 @@ impl Files {
             functions.add(code, Dynamic::new(code).symbols());
         }
         functions.sort();
+        if self.detail == Detail::Full {
+            functions.namesakes = Namesakes::new(Table::full(&richest));
+        }
         let go = code.as_ref().and_then(GoTable::parse);
         Some(Elf { files: self, code, richest, functions, go, has_full_table })
     }
@@ -109,6 +113,7 @@ impl<'a> Elf<'a> {
         let mut naming = Naming { elf: self, plt, tables: OnceCell::new(), last: None, wholes: FxHashMap::default() };
         for (&address, description) in addresses.iter().zip(&mut described) {
             naming.name(address, description);
+            description.keep_homes(|function, path| self.functions.namesakes.needs_file(function, path));
         }
         described
     }
@@ -133,6 +138,7 @@ impl<'a> Naming<'_, 'a> {
         let symbol =
             symbol.filter(|it| !it.unsized_label || (description.function.is_none() && self.reaches(it, address)));
         let found = match symbol {
+            Some(it) if description.function.is_some() && self.elf.functions.namesakes.needs_host(it.name) => return,
             Some(symbol) => self.by_symbol(symbol),
             None if description.function.is_some() => return,
             None => self.without_symbol(address, in_plt, description.range.clone()),

@@ -6,6 +6,7 @@ use object::elf;
 
 use super::demangle;
 use super::image::Image;
+use super::namesakes::Namesakes;
 use super::tables::{Entry, Table};
 
 /// How many symbols may start inside another before that one is overlooked.
@@ -29,6 +30,8 @@ pub struct Functions<'a> {
     symbols: Vec<Symbol<'a>>,
     /// Whether static functions are listed, so that the next symbol is the next function.
     complete: bool,
+    /// Known only where there is debug info to tell them apart.
+    pub namesakes: Namesakes,
 }
 
 pub struct Function<'a> {

@@ -10,6 +10,7 @@ mod go;
 mod image;
 mod maps;
 mod names;
+mod namesakes;
 mod plt;
 mod space;
 mod status;

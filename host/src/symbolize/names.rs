@@ -62,6 +62,12 @@ pub struct SourceFile {
     pub md5: Option<[u8; 16]>,
 }
 
+impl SourceFile {
+    fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
 /// What was found out about one address, with names as the files spell them.
 #[derive(Clone, Default)]
 pub(super) struct Description {
@@ -78,9 +84,19 @@ pub(super) struct Description {
 pub(super) struct Source {
     pub file: Option<Arc<SourceFile>>,
     pub line: Option<u32>,
+    /// The file that defines the function. It becomes part of the name.
+    pub home: Option<Arc<SourceFile>>,
 }
 
 impl Description {
+    /// Forgets the homes that are not needed to tell a function from its namesakes.
+    pub fn keep_homes(&mut self, is_needed: impl Fn(&str, &str) -> bool) {
+        let inlined = self.inlined.iter_mut().map(|(name, source)| (Some(&*name), source));
+        for (name, source) in inlined.chain([(self.function.as_ref(), &mut self.source)]) {
+            source.home.take_if(|home| !name.is_some_and(|name| is_needed(name, &home.path)));
+        }
+    }
+
     pub fn of_function(name: &[u8], range: Range<u64>) -> Self {
         let function = Some(bounded_name(name).into());
         Description { function, range: Some(range), ..Description::default() }
@@ -96,9 +112,10 @@ fn tell_bodies_apart(descriptions: &mut [Description]) {
     let files: FxHashMap<_, _> = bodies.filter_map(|it| Some((start(it), it.source.file.clone()?))).collect();
     for description in descriptions {
         let start = start(description);
+        description.keep_homes(|name, _| !name.starts_with(".omp_"));
         let names = description.function.iter_mut().chain(description.inlined.iter_mut().map(|(name, _)| name));
         for name in names.filter(|name| is_body(name)) {
-            *name = match files.get(&start).and_then(|file| file.path.rsplit('/').next()) {
+            *name = match files.get(&start).map(|file| file.name()) {
                 Some(file) => format!("{name} [{file}]").into(),
                 None => format!("{name} [{start:#x}]").into(),
             };
@@ -123,7 +140,7 @@ impl ModuleNames {
             let named = outermost.is_ok();
             let frames = [(outermost, source)].into_iter().chain(inlined.into_iter().map(|(name, at)| (Ok(name), at)));
             let frames = frames.enumerate().map(|(depth, (spelling, source))| Frame {
-                function: spellings.number(spelling),
+                function: spellings.number(spelling.map(|name| (name, source.home))),
                 file: source.file.map(|file| files.number(file)),
                 line: source.line,
                 inlined: depth > 0,
@@ -134,7 +151,8 @@ impl ModuleNames {
 
         // Clones and constructor variants have several spellings, and are one function.
         let names = spellings.into_values().into_par_iter().with_min_len(64).map(|spelling| match spelling {
-            Ok(name) => readable(&name),
+            Ok((name, None)) => readable(&name),
+            Ok((name, Some(home))) => format!("{} [{:.255}]", readable(&name), home.name()),
             Err(start) => format!("{module:.255}+{start:#x}"),
         });
         let mut functions = Numbering::default();

@@ -19,6 +19,8 @@ pub struct Entry<'a> {
     pub binding: elf::SymbolBind,
     /// `None` for a symbol that is undefined or absolute.
     pub section: Option<SectionIndex>,
+    /// Not visible outside its module.
+    pub is_hidden: bool,
     /// An old version, kept for programs that were linked long ago.
     pub hidden_version: bool,
 }
@@ -70,6 +72,7 @@ impl<'a> Table<'a> {
             kind: symbol.st_type(),
             binding: symbol.st_bind(),
             section: is_defined.then_some(SectionIndex(section.0.into())),
+            is_hidden: symbol.st_visibility() == elf::STV_HIDDEN,
             hidden_version: self.versions.get(index * 2 + 1).is_some_and(|high_byte| high_byte & 0x80 != 0),
         })
     }

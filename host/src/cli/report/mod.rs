@@ -1,5 +1,6 @@
 //! `prof report`.
 
+mod overwrite;
 pub(super) mod shared;
 
 use std::process::ExitCode;
@@ -70,6 +71,9 @@ pub(super) fn percent(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (result, profile) = args.profile.open()?;
+    if args.report != Report::Summary || args.no_findings {
+        shared::warn_if_incomplete(&profile);
+    }
     let annotates = matches!(args.report, Report::Source | Report::Asm);
     let subject = if args.report == Report::Callstacks { Subject::Key(Key::Function) } else { Subject::Stack };
     let function = args.function.clone().filter(|_| !annotates).map(|value| Filter { subject, negated: false, value });

@@ -1,15 +1,15 @@
 //! The options that `report`, `export` and `diff` have in common.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
+use super::overwrite;
 use crate::profile::Profile;
 use crate::query::{Filter, Metric, Query, Selection, Subject, TimeRange};
 use crate::report::{Format, Output};
-use crate::ui;
+use crate::{findings, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct QueryArgs {
@@ -45,6 +45,14 @@ impl QueryArgs {
         let selection = Selection::new(profile, query);
         explain_if_empty(&selection);
         Ok(selection)
+    }
+}
+
+/// For output that does not show the findings.
+pub fn warn_if_incomplete(profile: &Profile) {
+    if findings::of_run(profile.run()).iter().any(|finding| finding.id == findings::INCOMPLETE) {
+        let folder = ui::shell_word(profile.result_path());
+        ui::say(format_args!("the result is incomplete; `prof report summary -r {folder}` says what is missing"));
     }
 }
 
@@ -89,8 +97,9 @@ impl Destination {
         };
         match self.file() {
             None => buffered(&mut io::stdout().lock()),
-            Some(path) => (File::create(path).map_err(Into::into).and_then(|mut file| buffered(&mut file)))
-                .with_context(|| format!("cannot write {}", path.display())),
+            Some(path) => {
+                overwrite::on_success(path, buffered).with_context(|| format!("cannot write {}", path.display()))
+            }
         }
     }
 }

@@ -98,6 +98,10 @@ impl Attr {
         }
     }
 
+    pub fn excludes_user(&self) -> bool {
+        self.flags >> 4 & 1 != 0
+    }
+
     pub fn excludes_kernel(&self) -> bool {
         self.flags >> 5 & 1 != 0
     }

@@ -29,7 +29,7 @@ use self::replay::Replay;
 use crate::cache::Store;
 use crate::locate::{Finder, SearchDirs};
 use crate::result::ResultDir;
-use crate::ui;
+use crate::{findings, ui};
 
 /// What an imported result has in place of a target.
 pub const TARGET: &str = "perf.data";
@@ -160,5 +160,5 @@ fn limits(data: &PerfData<'_>, events: &Events) -> Finding {
     if !any(|attr| attr.sample_type & sample::CPU != 0) {
         message += " Without --sample-cpu, every sample is listed under CPU 0.";
     }
-    Finding::new("imported", message)
+    Finding::new(findings::IMPORTED, message)
 }

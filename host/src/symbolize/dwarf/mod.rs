@@ -42,7 +42,7 @@ pub trait Companions: Sync {
     fn note_unreadable(&self, section: &'static str);
 }
 
-/// One for each of the sorted `addresses`. The outermost function is named only where no symbol starts with it.
+/// One for each of the sorted `addresses`. The outermost function is named only where its symbol will not do.
 pub fn describe(
     image: &Image<'_>,
     functions: &Functions<'_>,
@@ -174,14 +174,22 @@ impl<'d> Reading<'_, 'd> {
         let scopes = scopes::scan(with_entries, self.image, addresses);
         let mut namer = Namer::new(with_entries, files, self.functions, scopes.copies);
         let mut files = Files::new(with_lines);
-        let mut source = |at: Position| Source { file: at.file.and_then(|file| files.get(file)), line: at.line };
+        let mut source = |at: Position, home: Option<u64>| {
+            let [file, home] = [at.file, home].map(|file| files.get(file?));
+            Source { file, line: at.line, home }
+        };
         let describe = |(chain, innermost): (Option<scopes::Chain>, Position)| {
-            let Some(chain) = chain else { return Description { source: source(innermost), ..Description::default() } };
-            let mut sources = chain.inlined.iter().map(|(_, call)| *call).chain([innermost]).map(&mut source);
-            let outermost = sources.next().unwrap_or_default();
+            let Some(chain) = chain else {
+                return Description { source: source(innermost, None), ..Description::default() };
+            };
+            let mut places = chain.inlined.iter().map(|(_, call)| *call).chain([innermost]);
+            let outermost = source(places.next().unwrap_or(innermost), namer.home(chain.function));
             // Without its dwz file a call may have no name. The frames end at the line of that call.
-            let inlined = chain.inlined.iter().map_while(|(call, _)| namer.name(*call)).zip(sources).collect();
-            let needs_name = self.functions.name_of(chain.range.start).is_none();
+            let calls = chain.inlined.iter().zip(places);
+            let inlined = calls.map_while(|(&(call, _), at)| Some((namer.name(call)?, source(at, namer.home(call)))));
+            let inlined = inlined.collect();
+            let needs_name =
+                self.functions.name_of(chain.range.start).is_none_or(|it| self.functions.namesakes.needs_host(it));
             let function = needs_name.then(|| namer.name(chain.function)).flatten();
             Description { function, range: Some(chain.range), source: outermost, inlined }
         };
