@@ -143,12 +143,38 @@ fn a_signal_passes_through_a_wrapper_that_has_no_trap() {
     let place = Place::local(&sandbox);
     place.build("puppet");
     place.script("run.sh", "./puppet catch note ready await go\nexit 7");
-    let mut prof = place.start("-- ./run.sh");
-    place.wait_for("log", "ready");
-    prof.signal("USR1");
-    place.wait_for("log", "USR1");
+    place.script("cleans.sh", "trap 'echo cleanup' EXIT\n./puppet catch note ready await go\nexit 7");
+    place.script(
+        "traps.sh",
+        "trap : EXIT\ntrap 'echo own USR1 >> log' USR1\n./puppet note ready await go &\nwait; wait; exit 7",
+    );
+    for (wrapper, heard) in
+        [("./run.sh", "USR1"), ("bash cleans.sh", "USR1"), ("/usr/bin/time ./run.sh", "USR1"), ("bash traps.sh", "own")]
+    {
+        place.sh("rm -f log go");
+        let mut prof = place.start(&format!("-- {wrapper}"));
+        place.wait_for("log", "ready");
+        prof.signal("USR1");
+        place.wait_for("log", heard);
+        place.sh("touch go");
+        prof.exits(7);
+    }
+}
+
+#[test]
+fn a_command_prefers_a_running_collection_and_knows_a_killed_one() {
+    let sandbox = Sandbox::new();
+    let place = Place::local(&sandbox);
+    place.build("puppet");
+    let mut older = place.start("-r older -- ./puppet await go");
+    let newer = place.start("-r newer -- ./puppet await go");
+    newer.signal("KILL");
+    wait_until("it is cut off", || {
+        sandbox.prof("command status -r newer").output().unwrap().stdout.starts_with(b"newer: cut off")
+    });
+    assert_eq!(sandbox.prof("command stop").succeeds().stdout, "older: finished\n");
+    older.exits(0);
     place.sh("touch go");
-    prof.exits(7);
 }
 
 #[test]

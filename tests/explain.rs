@@ -124,3 +124,38 @@ fn an_ordinary_user_hears_of_the_system_time() {
     sandbox.prof_unprivileged("collect -- dd if=/dev/urandom of=/dev/null bs=1M count=150").succeeds();
     sandbox.assert_finding("kernel-time-hidden", &["of system time"]);
 }
+
+#[test]
+fn an_empty_profile_names_the_option_that_caused_it() {
+    let sandbox = Sandbox::new();
+    let place = Place::local(&sandbox);
+    place.build("puppet");
+    for (option, id) in [("--start-paused", "mostly-paused"), ("--no-follow-child", "work-in-children")] {
+        let run = place.collect(&format!("{option} -- ./puppet child 0.3")).succeeds();
+        assert!(!run.stderr.contains("more to do"), "{}", run.stderr);
+        sandbox.assert_finding(id, &[option]);
+    }
+}
+
+#[test]
+fn a_missing_library_is_found_from_the_script_and_its_remedy_outlasts_the_run_folder() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(r#"mkdir -p build/lib; gcc -shared -fPIC "$SRC/shares_lib.c" -o build/lib/libshares.so
+        gcc "$SRC/shares_main.c" -Lbuild/lib -lshares -o build/app"#);
+    let collect = |options: &str, script: &str| {
+        sandbox.script("run.sh", script);
+        sandbox.prof(&format!("collect --sampler ptrace {options} -- ./run.sh"))
+    };
+    for (ending, code) in [("", 127), ("echo done", 0)] {
+        collect("", &format!("export LD_LIBRARY_PATH=/opt/x\nbuild/app 0.01\n{ending}")).exits(code);
+        sandbox.assert_finding("missing-library", &["libshares.so", "was \"/opt/x\"", "overwrites"]);
+    }
+    sandbox.write("env.sh", "export LD_LIBRARY_PATH=build/lib");
+    for supply in [". ./env.sh", "L=build/lib; export LD_LIBRARY_PATH=$L", "export LD_LIBRARY_PATH=$PWD/build/lib"] {
+        collect("", &format!("{supply}\nbuild/app 0.01")).succeeds();
+        assert_eq!(sandbox.finding("missing-library"), None);
+    }
+    let (push, remedy) = ("--push build --push run.sh --target-tmp-dir home", "--library-path ./build/lib");
+    collect(push, "build/app 0.01").exits(127).says(remedy);
+    collect(&format!("{push} {remedy}"), "build/app 0.01").succeeds();
+}

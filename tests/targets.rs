@@ -130,3 +130,15 @@ fn doctor_says_which_step_failed() {
         (&true.into(), &false.into())
     );
 }
+
+#[test]
+fn a_missing_or_foreign_proc_is_refused() {
+    let sandbox = Sandbox::new();
+    let foreign = "--target-system 'exec:unshare -pf' --target-tmp-dir tmp";
+    sandbox.prof(&format!("collect {foreign} -- true")).exits(125).says("another pid namespace").says("--mount-proc");
+    assert!(sandbox.prof(&format!("doctor {foreign}")).exits(125).stdout.contains("another pid namespace"));
+    busybox_root(&sandbox, "sh uname ls mkdir chmod mv rm tee wc head id md5sum");
+    let bare = "--target-system 'exec:env PATH=/bin /usr/sbin/chroot root'";
+    sandbox.prof(&format!("collect {bare} -- true")).exits(125).says("/proc is not mounted");
+    assert!(!sandbox.path("r000hs").exists());
+}

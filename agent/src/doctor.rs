@@ -18,8 +18,8 @@ const PERF_POLICY: &str = "a security policy forbids it; in a container, add the
 const AMPLE_LOCKED_KB_A_CPU: u64 = 1024;
 
 pub fn checks() -> Vec<Check> {
-    if fs::read_link("/proc/self/exe").is_err() {
-        return vec![fails("sampler", "/proc is not mounted", "mount -t proc proc /proc")];
+    if let Some((cause, remedy)) = procfs::unfit() {
+        return vec![fails("sampler", cause, remedy)];
     }
     let perf = try_on_child(Sampler::Perf, Analysis::AdvancedHotspots);
     let ptrace = try_on_child(Sampler::Ptrace, Analysis::Hotspots);

@@ -78,6 +78,21 @@ impl Stat {
     }
 }
 
+/// Why `/proc` is of no use, and the remedy. Another namespace's numbers would name the wrong processes.
+pub fn unfit() -> Option<(&'static str, &'static str)> {
+    if fs::symlink_metadata("/proc/self").is_err() {
+        return Some(("/proc is not mounted", "mount it with `mount -t proc proc /proc`"));
+    }
+    let is_own_pid = fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string());
+    // The two pids may be equal by chance. From Linux 4.1, this lists one for each namespace.
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let is_nested = labelled(&status, "NSpid").is_some_and(|pids| pids.contains(char::is_whitespace));
+    (!is_own_pid || is_nested).then_some((
+        "/proc belongs to another pid namespace",
+        "mount one for this namespace, as `unshare --mount-proc` does, or enter its mount namespace too",
+    ))
+}
+
 fn numbered_entries(folder: &str) -> Vec<u32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()

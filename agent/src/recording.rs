@@ -16,6 +16,8 @@ const FLUSH_EVERY_NS: u64 = 900 * MILLISECOND_NS;
 const FLUSH_EVERY_NS_A_RANK: u64 = 20 * MILLISECOND_NS;
 /// The host takes a longer silence for a stuck agent.
 const MAX_FLUSH_EVERY_NS: u64 = 15_000 * MILLISECOND_NS;
+/// Less CPU time than this gives no useful profile at the default interval.
+const LITTLE_WORK_NS: u64 = 100 * MILLISECOND_NS;
 
 pub struct Recording {
     pub sampler: Box<dyn Sampler>,
@@ -130,6 +132,15 @@ impl Recording {
         let (user_ns, system_ns) = self.meter.used_until(self.times(subject, living));
         let system_share = (user_ns + system_ns > 0).then(|| system_ns as f64 / (user_ns + system_ns) as f64);
         totals.system_time_ns = system_share.map(|share| (share * totals.cpu_time_ns as f64) as u64);
+        let children_ns = (user_ns + system_ns).saturating_sub(totals.cpu_time_ns);
+        if self.stream.only_pid.is_some() && totals.cpu_time_ns < LITTLE_WORK_NS && children_ns > LITTLE_WORK_NS {
+            let message = format!(
+                "The work was done in child processes, which used {:.3} s of CPU time and were not sampled. \
+                 Leave out --no-follow-child.",
+                clock::seconds(children_ns)
+            );
+            self.stream.finding(Finding::new("work-in-children", message));
+        }
         self.stream.note(Note::Totals(totals));
         self.stream.offer_modules();
     }

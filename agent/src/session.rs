@@ -241,7 +241,8 @@ impl Session<'_> {
         self.findings.extend(std::mem::take(&mut census.ranks).finding(self.collect));
         if let Subject::Launched(workload) = &self.subject {
             exit = workload.ended.map(|(exit, _)| exit);
-            self.findings.extend(workload.diagnose(&census, self.recording.meter.start_ns, &self.sent));
+            let (start_ns, run_folder) = (self.recording.meter.start_ns, self.host.files.run_folder());
+            self.findings.extend(workload.diagnose(&census, start_ns, &self.sent, run_folder.as_deref()));
             if reason == StopReason::Detached && !is_rank {
                 self.findings.extend(lingering::left_running(&workload.processes(), "prof detached"));
             }
@@ -264,6 +265,9 @@ impl Session<'_> {
         if matches!(&self.subject, Subject::Launched(workload) if !self.has_children || workload.processes().is_empty())
         {
             self.host.remove_pushed();
+        } else if let Some(folder) = self.host.files.run_folder().filter(|_| !is_rank || exit.is_some()) {
+            let notice = format!("The workload still runs, so its files stay on the target in {}", folder.display());
+            self.host.link.send(AgentMessage::Notice(notice));
         }
         self.host.link.send(AgentMessage::Finished(end));
     }

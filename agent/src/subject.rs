@@ -19,6 +19,9 @@ pub enum Subject {
 impl Subject {
     pub fn prepare(collect: &Collect, link: &AgentLink) -> Result<Subject, Failure> {
         let refuse = |message| Failure { kind: FailureKind::Other, message };
+        if let Some((cause, remedy)) = procfs::unfit() {
+            return Err(refuse(format!("{cause}, so prof cannot tell which processes are the workload's; {remedy}")));
+        }
         Ok(match &collect.subject {
             prof_protocol::Subject::Launch(launch) => Subject::Launched(Workload::prepare(launch, link)?),
             prof_protocol::Subject::Pid(pid) => Subject::Attached(by_pid(*pid).map_err(refuse)?),

@@ -127,6 +127,16 @@ pub fn running(result: &ResultDir) -> Result<Vec<String>> {
     Ok(streams)
 }
 
+/// How a stream that no longer runs has ended, or all of them. A collector that was killed left its file behind.
+pub fn ending(result: &ResultDir, stream: Option<&str>) -> String {
+    let left = stems(&result.control_dir(), ".running").unwrap_or_default();
+    if left.iter().any(|name| stream.is_none_or(|stream| stream == name)) {
+        let folder = crate::ui::shell_word(result.path());
+        return format!("cut off, since its prof was killed; for what was written, run: prof finalize -r {folder}");
+    }
+    "finished".to_owned()
+}
+
 /// Sends `control` to every collector, and returns each one's stream and answer. After a stop or
 /// a detach it also waits until they have saved everything.
 pub fn send(result: &ResultDir, streams: &[String], control: &Control) -> Result<Vec<(String, String)>> {
@@ -158,9 +168,9 @@ pub fn send(result: &ResultDir, streams: &[String], control: &Control) -> Result
             answered.peek().is_none()
         });
     }
-    let state = |stream, answer: Option<String>| match is_running(&folder, stream) {
+    let state = |stream: &str, answer: Option<String>| match is_running(&folder, stream) {
         true => answer.unwrap_or_else(|| "no answer".to_owned()),
-        false => "finished".to_owned(),
+        false => ending(result, Some(stream)),
     };
     let states = streams.iter().zip(answers).map(|(stream, answer)| (stream.clone(), state(stream, answer))).collect();
     tidy(result);

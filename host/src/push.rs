@@ -168,8 +168,9 @@ impl Plan {
     }
 
     fn adapt(&self, launch: &mut Launch, run_folder: &Path) {
-        // Joining leaves an absolute path as it is.
-        let working_dir = launch.working_dir.take().map(|chosen| run_folder.join(chosen.as_path()));
+        // Joining leaves an absolute path as it is, and `~` is the agent's to expand.
+        let place = |chosen: &Path| if chosen.starts_with("~") { chosen.to_owned() } else { run_folder.join(chosen) };
+        let working_dir = launch.working_dir.take().map(|chosen| place(chosen.as_path()));
         if let Some(program) = launch.command.first_mut()
             && let Some(pushed) = self.pushed_path(program.as_path(), working_dir.is_none())
         {

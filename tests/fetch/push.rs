@@ -78,3 +78,15 @@ fn mistakes_are_named_before_anything_runs() {
     sandbox.script("only-here.sh", "");
     Sshd::start(&sandbox).collect("-- ./only-here.sh").exits(127).says("--push ./only-here.sh");
 }
+
+#[test]
+fn a_tilde_is_the_targets_home_and_a_folder_in_use_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.script("run.sh", "pwd; timeout 100 sh -c 'until [ -e go ]; do sleep 0.1; done; rm go' > /dev/null 2>&1 &");
+    let options = "--target-system exec:env --target-tmp-dir '~/t2' --app-working-dir '~' --no-follow-child";
+    let run = sandbox.prof(&format!("collect {options} --push run.sh -- ./run.sh")).succeeds();
+    sandbox.write("home/go", "");
+    wait_until("the workload has ended", || !sandbox.path("home/go").exists());
+    assert_eq!(run.stdout.trim(), sandbox.path("home").to_str().unwrap());
+    run.says(&format!("stay on the target in {}", sandbox.path("home/t2/prof-run-").display()));
+}

@@ -84,6 +84,11 @@ fn hidden_kernel_time() {
         (it.totals.system_time_ns, it.totals.cpu_time_ns) = (Some(400 * MS), 1000 * MS);
     };
     only_finding(600, hide, "kernel-time-hidden", &["0.400 s of system time (40%", "perf_event_paranoid"]);
+    let by_ptrace = |it: &mut Recording| {
+        hide(it);
+        it.start.sampler = prof_protocol::Sampler::Ptrace;
+    };
+    only_finding(600, by_ptrace, "kernel-time-hidden", &["Use --sampler perf"]);
 }
 
 #[test]

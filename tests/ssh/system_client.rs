@@ -11,7 +11,9 @@ fn a_jump_host_or_proxy_command_is_used() {
     let server = Sshd::start(&sandbox);
     let proxy = format!("ProxyCommand ssh -F {:?} -W %h:%p gate", sandbox.path("ssh/config"));
     for (setting, jumps) in [("ProxyJump gate", 1), (&proxy, 2)] {
-        server.configure_client(&format!("Host mic0\n{setting}\nRequestTTY force\nRemoteCommand false"));
+        server.configure_client(&format!(
+            "Host mic0\n{setting}\nRequestTTY force\nRemoteCommand false\nSessionType none"
+        ));
         connects(&sandbox, &server.args(), SYSTEM);
         assert_eq!(server.log().matches("Accepted publickey").count(), 2 * jumps);
         refused(&sandbox, &format!("{} --ssh-client builtin", server.args())).says("Proxy").says("--ssh-client auto");

@@ -12,6 +12,7 @@ mod source;
 mod worker;
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -77,6 +78,10 @@ impl Service {
     /// The last sample is taken, so files no longer give way to the workload.
     pub fn no_more_offers(&self) {
         let _ = self.tasks.send(Task::NoMoreOffers);
+    }
+
+    pub fn run_folder(&self) -> Option<PathBuf> {
+        Some(self.run_folder.lock().ok()?.as_ref()?.path().to_owned())
     }
 
     /// Removes what was pushed, once no process of the workload is left to need it. If the

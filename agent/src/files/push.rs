@@ -3,13 +3,15 @@
 use std::fs::{self, DirBuilder, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, process};
 
 use anyhow::{Context, Result, bail, ensure};
 use prof_protocol::OsBytes;
 use rustix::fs::StatVfsMountFlags;
+
+use crate::workload::from_home;
 
 const MOST_NAMES_SHOWN: usize = 5;
 
@@ -73,7 +75,7 @@ impl RunFolder {
 fn create(under: Option<&OsBytes>, size: u64) -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let places: Vec<PathBuf> = match under {
-        Some(chosen) => vec![chosen.as_path().to_owned()],
+        Some(chosen) => vec![from_home(chosen)],
         None => {
             let own_folder = env::current_exe().ok().and_then(|agent| Some(agent.parent()?.to_owned()));
             let usual = [variable("TMPDIR"), Some("/tmp".into()), Some("/var/tmp".into()), variable("HOME")];
@@ -103,7 +105,7 @@ fn create_in(place: &Path, size: u64) -> Result<PathBuf> {
         size / 1000 + 1
     );
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let folder = path::absolute(place)?.join(format!("prof-run-{}-{:08x}", process::id(), now.subsec_nanos()));
+    let folder = fs::canonicalize(place)?.join(format!("prof-run-{}-{:08x}", process::id(), now.subsec_nanos()));
     DirBuilder::new().mode(0o700).create(&folder).context("no folder can be made there")?;
     Ok(folder)
 }

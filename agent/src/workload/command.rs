@@ -13,7 +13,7 @@ use prof_elf::Bytes;
 use prof_protocol::{Arch, Failure, FailureKind, Launch, OsBytes};
 use rustix::fs::{Access, StatVfsMountFlags};
 
-const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub struct Command {
@@ -158,7 +158,7 @@ fn value<'a>(environment: &'a [(OsString, OsString)], name: &str) -> Option<&'a 
 }
 
 /// No shell stands between the user and the target, so `~` is expanded here.
-fn from_home(path: &OsBytes) -> PathBuf {
+pub fn from_home(path: &OsBytes) -> PathBuf {
     let path = path.as_path();
     path.strip_prefix("~").ok().zip(env::home_dir()).map_or(path.to_owned(), |(rest, home)| home.join(rest))
 }

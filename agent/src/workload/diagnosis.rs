@@ -1,21 +1,20 @@
 //! Says which of the workload's processes failed, and how.
 
-use std::fs;
+use std::path::Path;
 
 use prof_protocol::{Exit, Finding};
 
-use super::{Workload, command, libraries};
+use super::{Workload, command, libraries, script};
 use crate::clock;
 use crate::observer::{Census, Life};
 
 const MAX_NAMED: usize = 3;
 /// A wrapper runs few processes. With more, it is a build or a test suite, where some fail by design.
 const WRAPPER_PROCESSES: u64 = 20;
-const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 impl Workload {
     /// `sent` has the signals that came from prof or through it, which are no failure.
-    pub fn diagnose(&self, census: &Census, start_ns: u64, sent: &[i32]) -> Vec<Finding> {
+    pub fn diagnose(&self, census: &Census, start_ns: u64, sent: &[i32], run_folder: Option<&Path>) -> Vec<Finding> {
         let is_failure = |exit: &Exit| match *exit {
             Exit::Code(code) => code != 0 && !sent.contains(&(i32::from(code) - 128)),
             Exit::Signal(signal) => !sent.contains(&signal.into()),
@@ -36,7 +35,7 @@ impl Workload {
             let opening = if sentences.is_empty() { "A process of the workload failed:" } else { "Within it," };
             sentences.push(format!("{opening} {} (pid {}) {}", life.name, life.pid, outcome(exit, life.duration_ns())));
         }
-        let mut findings = libraries::find_missing(&self.command, census, own.map(|own| own.0));
+        let mut findings = libraries::find_missing(&self.command, census, self.ended.map(|(exit, _)| exit), run_folder);
         if findings.is_empty() && matches!(own, Some((Exit::Code(2 | 126 | 127), _))) {
             sentences.extend(self.unrunnable_in_script());
         }
@@ -47,29 +46,16 @@ impl Workload {
     /// A shell reports only 126 or 127. The cause may be the script, or a program that it names.
     fn unrunnable_in_script(&self) -> Option<String> {
         let script = &self.command.program;
-        let text =
-            fs::metadata(script).is_ok_and(|file| file.len() < MAX_SCRIPT_BYTES).then(|| fs::read(script).ok())??;
-        let text = String::from_utf8_lossy(&text);
-        if text.contains('\0') {
-            return None;
-        }
-        if text.contains("\r\n") {
+        if script::read(script).is_some_and(|text| text.contains("\r\n")) {
             let path = script.display();
             return Some(format!(
                 "The script's lines end in CRLF, as Windows saves them; mend it with: sed -i 's/\\r$//' {path}"
             ));
         }
-        let commands = text.lines().flat_map(|line| line.split([';', '&', '|']));
-        let programs =
-            commands.filter_map(|line| line.split_whitespace().find(|word| *word != "exec" && !word.contains('=')));
-        programs
-            .map(|word| word.trim_matches(['"', '\'']))
-            .filter(|word| word.contains('/') && !word.starts_with('#'))
-            .find_map(|word| {
-                let path = self.command.working_dir.join(word);
-                let why = path.is_file().then(|| command::why_unrunnable(&path, 0))??;
-                Some(format!("The script cannot run {word}: {why}"))
-            })
+        script::calls(&self.command).into_iter().find_map(|call| {
+            let why = call.program.is_file().then(|| command::why_unrunnable(&call.program, 0))??;
+            Some(format!("The script cannot run {}: {why}", call.word))
+        })
     }
 }
 

@@ -14,8 +14,10 @@ use prof_elf::Bytes;
 use prof_protocol::{Exit, Finding, OsBytes};
 
 use super::command::{self, Command};
+use super::script::{self, Call};
 use crate::clock::MILLISECOND_NS;
 use crate::observer::{Census, Life, Surroundings};
+use crate::sys;
 
 /// The loader's exit code, in glibc and musl alike.
 const LOADER_FAILED: Exit = Exit::Code(127);
@@ -25,7 +27,12 @@ const MAX_PROGRAMS: usize = 5;
 const LOADER_DEADLINE: Duration = Duration::from_secs(5);
 const MAX_FOLDERS_SEARCHED: usize = 500;
 
-pub fn find_missing(command: &Command, census: &Census, workload_exit: Option<Exit>) -> Vec<Finding> {
+pub fn find_missing(
+    command: &Command,
+    census: &Census,
+    workload_exit: Option<Exit>,
+    run_folder: Option<&Path>,
+) -> Vec<Finding> {
     let is_suspect = |life: &&Life| match life.exit {
         Some(exit) => exit == LOADER_FAILED,
         None => {
@@ -38,45 +45,88 @@ pub fn find_missing(command: &Command, census: &Census, workload_exit: Option<Ex
         (life.exit.is_none(), life.program.as_ref().map(|path| (path.as_path().starts_with("/usr"), path)))
     });
     suspects.dedup_by_key(|life| &life.program);
-    suspects.into_iter().take(MAX_PROGRAMS).filter_map(|life| explain(life, command)).collect()
+    let calls = script::calls(command);
+    let explain_life = |life: &Life| {
+        let program = life.program.as_ref()?.as_path();
+        let is_same = |call: &&Call| fs::canonicalize(&call.program).is_ok_and(|path| path == program);
+        let evidence = match &life.surroundings {
+            Some(surroundings) => Evidence::Seen(surroundings),
+            None => calls.iter().find(is_same).map_or(Evidence::Launch, Evidence::Script),
+        };
+        explain(program, evidence, command, run_folder)
+    };
+    let mut findings: Vec<Finding> = suspects.into_iter().take(MAX_PROGRAMS).filter_map(explain_life).collect();
+
+    // A program that dies loading may be gone before any sampler sees it.
+    let (user_ns, system_ns) = sys::reaped_children_times();
+    let was_short = matches!(workload_exit, Some(Exit::Code(_))) && user_ns + system_ns < LOADING_NS;
+    if findings.is_empty() {
+        let may_have_failed = |call: &&Call| workload_exit == Some(LOADER_FAILED) || (was_short && call.is_certain);
+        let named = calls.iter().filter(may_have_failed).filter(|call| call.program.is_file()).take(MAX_PROGRAMS);
+        findings.extend(named.filter_map(|call| explain(&call.program, Evidence::Script(call), command, run_folder)));
+        findings.dedup();
+    }
+    findings
 }
 
-fn explain(life: &Life, command: &Command) -> Option<Finding> {
-    let program = life.program.as_ref()?.as_path();
+/// Where a program's `LD_LIBRARY_PATH` is known from.
+enum Evidence<'a> {
+    Seen(&'a Surroundings),
+    Script(&'a Call),
+    Launch,
+}
+
+fn explain(program: &Path, evidence: Evidence, command: &Command, run_folder: Option<&Path>) -> Option<Finding> {
     let given = command.library_path().map(OsBytes::from);
-    let at_launch = Surroundings { library_path: given.clone(), working_dir: command.working_dir.clone() };
-    let surroundings = life.surroundings.as_ref().unwrap_or(&at_launch);
-    let missing = ask_loader(program, surroundings).filter(|missing| !missing.is_empty())?;
+    let assumed = |library_path| Surroundings { library_path, working_dir: command.working_dir.clone() };
+    let surroundings = match evidence {
+        Evidence::Seen(surroundings) => surroundings.clone(),
+        Evidence::Script(call) => assumed(call.library_path.clone().map(OsBytes::from)),
+        Evidence::Launch => assumed(given.clone()),
+    };
+    let missing = ask_loader(program, &surroundings).filter(|missing| !missing.is_empty())?;
 
     let shown = surroundings.library_path.as_ref().map_or("not set".to_owned(), |path| format!("\"{path}\""));
-    let in_force = match life.surroundings {
-        Some(_) => format!("LD_LIBRARY_PATH was {shown} when it started"),
-        None => format!("It ended before its LD_LIBRARY_PATH could be read; at launch that was {shown}"),
+    let in_force = match evidence {
+        Evidence::Seen(_) => format!("LD_LIBRARY_PATH was {shown} when it started"),
+        Evidence::Script(_) => format!("As far as the script's text shows, LD_LIBRARY_PATH was {shown}"),
+        Evidence::Launch => format!("It ended before its LD_LIBRARY_PATH could be read; at launch that was {shown}"),
     };
-    let folders = folders_holding(&missing, [program.parent()?.parent().unwrap_or(program), &command.working_dir]);
-    let named = if folders.is_empty() {
-        vec!["DIR".to_owned()]
-    } else {
-        folders.iter().map(|folder| folder.display().to_string()).collect()
+    let mut folders = folders_holding(&missing, [program.parent()?.parent().unwrap_or(program), &command.working_dir]);
+    let options = |folders: &[PathBuf]| {
+        let options = folders.iter().map(|folder| option_for(folder, &command.working_dir, run_folder));
+        options.collect::<Vec<_>>().join(" ")
     };
-    let options: Vec<String> = named.iter().map(|folder| format!("--library-path {folder}")).collect();
     let remedy = if overwrites_library_path(command, given.as_ref(), surroundings.library_path.as_ref()) {
-        let kept = surroundings.library_path.iter().map(ToString::to_string);
-        let path = folders.iter().map(|folder| folder.display().to_string()).chain(kept).collect::<Vec<_>>().join(":");
+        folders.extend(surroundings.library_path.iter().flat_map(|path| env::split_paths(path.as_os_str())));
+        let (pushed, lasting): (Vec<_>, Vec<_>) =
+            folders.into_iter().partition(|folder| run_folder.is_some_and(|run| folder.starts_with(run)));
+        let path = lasting.iter().map(|folder| folder.display().to_string()).collect::<Vec<_>>().join(":");
+        let first =
+            if pushed.is_empty() { String::new() } else { format!("Add: {} and mend the wrapper. ", options(&pushed)) };
         format!(
-            "The wrapper overwrites the variable, so --library-path and --push have no effect until it has this line \
-             instead: export LD_LIBRARY_PATH=\"{path}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}\""
+            "{first}The wrapper overwrites the variable, so --library-path and --push have no effect until it has this \
+             line instead: export LD_LIBRARY_PATH=\"{path}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}\""
         )
     } else if folders.is_empty() {
-        format!(
-            "Name their folder on the target with {}, or copy one from the host with --push DIR.",
-            options.join(" ")
-        )
+        "Name their folder on the target with --library-path DIR, or copy one from the host with --push DIR.".to_owned()
     } else {
-        format!("Add: {} (or copy a folder from the host with --push DIR).", options.join(" "))
+        format!("Add: {} (or copy a folder from the host with --push DIR).", options(&folders))
     };
     let message = format!("{} could not load {}. {in_force}. {remedy}", program.display(), missing.join(", "));
     Some(Finding::new("missing-library", message))
+}
+
+/// The next run has another run folder, so a pushed folder is named from the working folder, or pushed by itself.
+fn option_for(folder: &Path, working_dir: &Path, run_folder: Option<&Path>) -> String {
+    let within = |path: &Path| Some(path.strip_prefix(run_folder?).ok()?.to_owned());
+    match (within(folder), within(working_dir)) {
+        (None, _) => format!("--library-path {}", folder.display()),
+        (Some(pushed), None) => format!("--push {}", pushed.display()),
+        (Some(pushed), Some(start)) => {
+            format!("--library-path ./{}{}", "../".repeat(start.components().count()), pushed.display())
+        }
+    }
 }
 
 /// The loader itself stops at the first missing library, but lists all when asked as `ldd` asks.

@@ -3,6 +3,7 @@
 mod command;
 mod diagnosis;
 mod libraries;
+mod script;
 mod signals;
 mod spawn;
 mod stdio;
@@ -17,6 +18,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use command::Command;
+pub use command::from_home;
 pub use signals::Forwarder;
 use spawn::{Program, Suspended};
 use stdio::Relay;

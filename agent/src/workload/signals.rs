@@ -3,16 +3,17 @@
 use std::collections::VecDeque;
 use std::{fs, process};
 
-use super::Workload;
+use super::{Workload, script};
 use crate::clock::MILLISECOND_NS;
-use crate::procfs::Stat;
+use crate::procfs::{self, Stat};
 use crate::sys;
 
 /// How long to wait for the agent's own copy of a signal that went to the whole process group.
 const GROUP_DELAY_NS: u64 = 30 * MILLISECOND_NS;
 /// How long the host may take to report a signal that the agent got too.
 const HOST_DELAY_NS: u64 = 2000 * MILLISECOND_NS;
-const SHELLS: [&str; 10] = ["sh", "bash", "dash", "ash", "busybox", "ksh", "zsh", "csh", "tcsh", "fish"];
+/// Besides shells, these wait for the program that they start.
+const LAUNCHERS: [&str; 5] = ["time", "timeout", "flock", "setsid", "xargs"];
 
 /// A local workload shares a process group with prof and the agent. A signal that the agent got
 /// too went to that group, as Ctrl-C does, so the workload has it already.
@@ -59,28 +60,39 @@ fn forward(signal: i32, served_group: Option<u32>, workload: &Workload) {
         let groups: Vec<u32> = roots.map(|root| root.group).collect();
         chosen.extend(processes.iter().filter(|process| groups.contains(&process.group)));
     } else {
-        roots.for_each(|root| choose_through_shells(root, signal, &processes, &mut chosen));
+        roots.for_each(|root| choose_through_wrappers(root, signal, &processes, &mut chosen));
     }
     for process in chosen.into_iter().filter(|process| Some(process.group) != served_group) {
         sys::kill(process.pid as i32, signal);
     }
-    // Without `/proc`, the launched process is all that is known.
+    // Where `/proc` hides the workload, the launched process is all that is known.
     if processes.is_empty() && workload.ended.is_none() && served_group.is_none() {
         sys::kill(workload.pid as i32, signal);
     }
 }
 
-/// A wrapper script without a trap would die of the signal, and its program never hear of it.
-fn choose_through_shells<'a>(process: &'a Stat, signal: i32, all: &'a [Stat], chosen: &mut Vec<&'a Stat>) {
+/// A wrapper without a trap would die of the signal, and its program never hear of it.
+fn choose_through_wrappers<'a>(process: &'a Stat, signal: i32, all: &'a [Stat], chosen: &mut Vec<&'a Stat>) {
     let program = fs::read_link(format!("/proc/{}/exe", process.pid)).unwrap_or_default();
-    let is_shell = SHELLS.iter().any(|shell| program.ends_with(shell));
-    let has_trap = (1..=64).contains(&signal) && process.caught_signals >> (signal - 1) & 1 == 1;
+    let only_waits = script::is_shell(&program) || LAUNCHERS.iter().any(|launcher| program.ends_with(launcher));
     let children: Vec<&Stat> = all.iter().filter(|child| child.parent == process.pid).collect();
-    let is_wrapper = is_shell && !has_trap && !children.is_empty();
+    let is_wrapper = only_waits && !children.is_empty() && !has_trap(process, signal);
     if !is_wrapper || matches!(signal, libc::SIGTERM | libc::SIGHUP) {
         chosen.push(process);
     }
     if is_wrapper {
-        children.into_iter().for_each(|child| choose_through_shells(child, signal, all, chosen));
+        children.into_iter().for_each(|child| choose_through_wrappers(child, signal, all, chosen));
     }
+}
+
+fn has_trap(process: &Stat, signal: i32) -> bool {
+    let catches = |signal: i32| (1..=64).contains(&signal) && process.caught_signals >> (signal - 1) & 1 == 1;
+    let is_bash = fs::read_link(format!("/proc/{}/exe", process.pid)).is_ok_and(|program| program.ends_with("bash"));
+    if !(is_bash && catches(libc::SIGXCPU) && catches(libc::SIGVTALRM)) {
+        return catches(signal);
+    }
+    // For a trap on EXIT, bash catches every fatal signal, so only its commands can tell. It keeps its script open.
+    let file = script::read(format!("/proc/{}/fd/255", process.pid).as_ref());
+    let arguments = procfs::strings(process.pid, "cmdline");
+    file.into_iter().chain(arguments.iter().map(ToString::to_string)).any(|text| script::traps(&text, signal))
 }

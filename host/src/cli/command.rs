@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use prof_protocol::Control;
 
 use super::ResultArg;
+use crate::result::ResultDir;
 use crate::{control, ui};
 
 #[derive(Debug, clap::Args)]
@@ -40,7 +41,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let message = "only `mark` takes a label; name the result with -r\n";
         return Err(clap::Error::raw(clap::error::ErrorKind::UnknownArgument, message).into());
     }
-    let result = args.result.open()?;
+    let running = args.result.result_dir.is_none().then(|| ResultDir::newest_that(control::is_any_running)).flatten();
+    let result = running.map_or_else(|| args.result.open(), Ok)?;
     let streams = control::running(&result)?;
     if streams.is_empty() && args.action != Action::Status {
         bail!("no collection is running in {}; name a running one with -r", result.path().display());
@@ -55,7 +57,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let mut out = io::stdout().lock();
     if streams.is_empty() {
-        writeln!(out, "{}: finished", result.path().display())?;
+        writeln!(out, "{}: {}", result.path().display(), control::ending(&result, None))?;
         return Ok(ExitCode::SUCCESS);
     }
     for (stream, state) in control::send(&result, &streams, &control)? {

@@ -13,7 +13,7 @@ use clap::{Command, CommandFactory, Error};
 use super::Cli;
 use crate::ui;
 
-const SHORT_NAMES: [(&str, &str); 11] = [
+const SHORT_NAMES: [(&str, &str); 14] = [
     ("c", "collect"),
     ("C", "command"),
     ("d", "duration"),
@@ -23,18 +23,22 @@ const SHORT_NAMES: [(&str, &str); 11] = [
     ("q", "quiet"),
     ("r", "result-dir"),
     ("R", "report"),
+    ("report-out", "report-output"),
+    ("s", "sort-asc"),
+    ("S", "sort-desc"),
     ("v", "verbose"),
     ("V", "version"),
 ];
 const ACTIONS: [&str; 6] = ["collect", "command", "finalize", "help", "report", "version"];
 /// VTune's options that take a value, and that prof lacks or spells otherwise.
-const WITH_VALUE: [&str; 24] = [
+const WITH_VALUE: [&str; 26] = [
     "app-debugger",
     "call-stack-mode",
     "collect",
     "column",
     "command",
     "cpu-mask",
+    "cumulative-threshold-percent",
     "finalization-mode",
     "inline-mode",
     "knob",
@@ -46,6 +50,7 @@ const WITH_VALUE: [&str; 24] = [
     "report-width",
     "ring-buffer",
     "run-pass-thru",
+    "show-as",
     "sort-asc",
     "sort-desc",
     "source-object",
@@ -110,6 +115,12 @@ fn rewrite(words: &[OsString]) -> Result<(Vec<OsString>, Vec<String>), Error> {
     else {
         return Err(usage("give one action: -collect, -finalize, -report or -command. See `prof --help`"));
     };
+    let results = settings.iter().filter(|setting| setting.name == "result-dir").count();
+    let command = match cli.find_subcommand("diff").filter(|_| action.name == "report" && results > 1) {
+        Some(diff) if results == 2 && action.value.eq_ignore_ascii_case("hotspots") => diff,
+        Some(_) => return Err(usage("only -report hotspots compares results, and only two; give one -r")),
+        None => command,
+    };
     let mut line = Line::new(command, action);
     settings.iter().try_for_each(|setting| line.add(setting))?;
     Ok(line.finish(workload))
@@ -153,7 +164,7 @@ struct Line<'a> {
     /// The analysis, the report or the control.
     subject: Option<String>,
     options: Vec<OsString>,
-    result_dir: Option<PathBuf>,
+    result_dirs: Vec<PathBuf>,
     user_data_dir: Option<PathBuf>,
     ignored: Vec<String>,
 }
@@ -166,13 +177,24 @@ impl<'a> Line<'a> {
             ("command", "cancel") => Some("stop".to_owned()),
             (_, subject) => Some(subject.to_owned()),
         };
-        Line { command, subject, options: Vec::new(), result_dir: None, user_data_dir: None, ignored: Vec::new() }
+        Line {
+            command,
+            subject,
+            options: Vec::new(),
+            result_dirs: Vec::new(),
+            user_data_dir: None,
+            ignored: Vec::new(),
+        }
     }
 
     fn add(&mut self, Setting { name, value }: &Setting) -> Result<(), Error> {
         let is_used = match (&**name, &*value.to_string_lossy()) {
-            ("result-dir" | "user-data-dir", _) => {
-                *if name == "result-dir" { &mut self.result_dir } else { &mut self.user_data_dir } = Some(value.into());
+            ("result-dir", _) => {
+                self.result_dirs.push(value.into());
+                true
+            }
+            ("user-data-dir", _) => {
+                self.user_data_dir = Some(value.into());
                 true
             }
             // What prof does anyway.
@@ -257,7 +279,13 @@ impl<'a> Line<'a> {
     }
 
     fn finish(mut self, workload: &[OsString]) -> (Vec<OsString>, Vec<String>) {
-        let result_dir = match (self.user_data_dir.take(), self.result_dir.take()) {
+        if self.command.get_name() == "diff" {
+            let base = self.user_data_dir.unwrap_or_default();
+            let results = self.result_dirs.iter().map(|name| base.join(name).into());
+            let words = ["diff".into()].into_iter().chain(self.options).chain(["--".into()]).chain(results);
+            return (words.chain(workload.iter().cloned()).collect(), self.ignored);
+        }
+        let result_dir = match (self.user_data_dir.take(), self.result_dirs.pop()) {
             (Some(base), name) => Some(base.join(name.as_deref().unwrap_or(Path::new(crate::result::DEFAULT_PATTERN)))),
             (None, name) => name,
         };
@@ -328,6 +356,11 @@ mod tests {
                 "finalize --search-dir=a=b --source-search-dir=c --search-dir=d=e []",
             ),
             ("-R hotspots -source-object function=f", "report source --function=f []"),
+            ("-report hotspots -r a -r b -report-out f", "diff --output=f -- a b []"),
+            (
+                "-R hotspots -show-as samples -cumulative-threshold-percent 80 -s x",
+                r#"report hotspots ["-show-as samples", "-cumulative-threshold-percent 80", "-sort-asc x"]"#,
+            ),
             ("-r x -command stop", "command stop --result-dir=x []"),
         ] {
             assert_eq!(native(vtune), expected);

@@ -65,7 +65,8 @@ pub struct Conversation {
     outputs: Vec<JoinHandle<()>>,
     ctrl_c: Option<Instant>,
     hint_at: Option<Instant>,
-    stall_at: Option<Instant>,
+    /// Counted in looks and not by the clock, so that time spent suspended is no silence.
+    silence: Duration,
     /// The agent saw a signal to the process group, and prof's own copy is still to come.
     expects_signal: std::cell::Cell<bool>,
     has_seen_signal: bool,
@@ -95,7 +96,7 @@ impl Conversation {
             status,
             ctrl_c: None,
             hint_at: None,
-            stall_at: Some(Instant::now() + STALL_NOTICE_AFTER),
+            silence: Duration::ZERO,
             expects_signal: false.into(),
             has_seen_signal: false,
         })
@@ -165,7 +166,7 @@ impl Conversation {
     }
 
     fn hear(&mut self, message: AgentMessage) {
-        self.stall_at = Some(Instant::now() + STALL_NOTICE_AFTER);
+        self.silence = Duration::ZERO;
         match message {
             AgentMessage::Started(start) => {
                 self.say_once(announcement(&start, &self.result));
@@ -227,7 +228,9 @@ impl Conversation {
         if self.hint_at.take_if(|at| *at <= now).is_some() {
             self.say("The workload got the interrupt and is still running. Press Ctrl-C twice to end it.");
         }
-        if self.stall_at.take_if(|at| *at <= now).is_some() {
+        let was_stuck = self.silence >= STALL_NOTICE_AFTER;
+        self.silence += self.look_every;
+        if !was_stuck && self.silence >= STALL_NOTICE_AFTER {
             self.say("Waiting for the agent, which is connected but stuck; is a file system of the target hanging?");
         }
     }

@@ -44,13 +44,23 @@ pub(super) fn short_run(run: &Run) -> Option<Finding> {
     }
     // Its waits fill the profile.
     let is_threading = run.start().is_some_and(|start| start.analysis == Analysis::Threading);
-    if is_threading && run.elapsed_ns() >= Some(LONG_ENOUGH_TO_WAIT_NS) {
+    let (elapsed_ns, paused_ns) = (run.elapsed_ns().unwrap_or(0), run.paused_ns().unwrap_or(0));
+    if is_threading && elapsed_ns.saturating_sub(paused_ns) >= LONG_ENOUGH_TO_WAIT_NS {
         return None;
     }
     let effect = match samples {
         0 => "gave no sample".to_owned(),
         _ => format!("gave only {}, too few for the percentages to mean much", count(samples, "sample")),
     };
+    if paused_ns > elapsed_ns / 2 {
+        let message = format!(
+            "Sampling was paused for {:.3} s of {:.3} s, and the rest {effect}. Resume sooner, with \
+             `prof command resume` or --resume-after, or leave out --start-paused.",
+            seconds(paused_ns),
+            seconds(elapsed_ns)
+        );
+        return Some(Finding::new("mostly-paused", message));
+    }
     let faster = shorter_interval(run, cpu_ns / (4 * ENOUGH_SAMPLES))
         .filter(|_| cpu_ns >= ENOUGH_SAMPLES * SHORTEST_INTERVAL_NS * 5);
     let message = format!(
@@ -149,13 +159,19 @@ pub(super) fn kernel_time_hidden(run: &Run) -> Option<Finding> {
     if system_ns / interval_ns(run) < CHANCE_INTERVALS / 2 || share(system_ns, cpu_ns) < 0.05 {
         return None;
     }
-    let counted = match run.start()?.sampler {
-        Sampler::Perf => "It counts as [unsampled].",
-        Sampler::Ptrace => "It is charged to the functions that made the system calls.",
+    let remedy = match run.start()?.sampler {
+        Sampler::Perf => {
+            "It counts as [unsampled]. To see it, collect as root, or with kernel.perf_event_paranoid at 1 or less on \
+             the target."
+        }
+        Sampler::Ptrace => {
+            "It is charged to the functions that made the system calls, since the ptrace sampler never sees the \
+             kernel. Use --sampler perf; if that is refused, `prof doctor` says what would enable it."
+        }
     };
     let message = format!(
         "Only user space could be sampled, so {:.3} s of system time ({} of the CPU time) has no kernel stacks. \
-         {counted} To see it, collect as root, or with kernel.perf_event_paranoid at 1 or less on the target.",
+         {remedy}",
         seconds(system_ns),
         percent(system_ns, cpu_ns)
     );

@@ -26,8 +26,8 @@ pub fn of_run(run: &Run) -> Vec<Finding> {
     // Of a workload that died at once, nothing else is worth saying.
     let failed = has_failed(&findings);
     let short = coverage::short_run(run);
-    // Nor is more work the remedy for a launcher whose ranks ran out of sight.
-    let is_elsewhere = findings.iter().any(|finding| finding.id == "work-elsewhere");
+    // Nor is more work the remedy for a launcher whose ranks or children ran out of sight.
+    let is_elsewhere = findings.iter().any(|finding| ["work-elsewhere", "work-in-children"].contains(&&*finding.id));
     if !(is_elsewhere || failed && short.is_some()) {
         findings.extend(short);
         findings.extend(coverage::mostly_waited(run));

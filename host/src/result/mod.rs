@@ -104,11 +104,16 @@ impl ResultDir {
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let path = match path {
             Some(path) => names::latest(path).unwrap_or_else(|| path.to_owned()),
-            None => {
-                newest().context("there is no result in the current folder; name one with -r, or run `prof collect`")?
-            }
+            None => oldest_first()
+                .pop()
+                .context("there is no result in the current folder; name one with -r, or run `prof collect`")?,
         };
         ResultDir::at(&path)
+    }
+
+    /// The newest such result in the current folder.
+    pub fn newest_that(is_wanted: impl Fn(&ResultDir) -> bool) -> Option<Self> {
+        oldest_first().iter().rev().filter_map(|path| ResultDir::at(path).ok()).find(is_wanted)
     }
 
     /// Opens this very folder.
@@ -215,8 +220,11 @@ fn age(path: &Path) -> Option<Duration> {
     Some(fs::metadata(path).ok()?.modified().ok()?.elapsed().unwrap_or_default())
 }
 
-fn newest() -> Option<PathBuf> {
+/// The results in the current folder.
+fn oldest_first() -> Vec<PathBuf> {
     let made = |name: PathBuf| Some((fs::metadata(name.join(MANIFEST)).ok()?.modified().ok()?, name));
-    let names = fs::read_dir(".").ok()?.flatten().map(|entry| PathBuf::from(entry.file_name()));
-    names.filter_map(made).max().map(|(_, name)| name)
+    let names = fs::read_dir(".").into_iter().flatten().flatten().map(|entry| PathBuf::from(entry.file_name()));
+    let mut results: Vec<_> = names.filter_map(made).collect();
+    results.sort();
+    results.into_iter().map(|(_, name)| name).collect()
 }

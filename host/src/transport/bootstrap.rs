@@ -96,6 +96,7 @@ impl<'a> Bootstrap<'a> {
                     rest.trim()
                 ),
                 ("lacks", _) => bail!("it has no `{rest}` in its PATH, which prof needs there. BusyBox's will do"),
+                ("noproc", _) => bail!("/proc is not mounted there. Mount it with `mount -t proc proc /proc`"),
                 ("terminal", _) => bail!("it runs commands in a terminal, which garbles data. Leave out -t or --tty"),
                 _ => bail!("its shell gave the unexpected answer {report:?}"),
             }

@@ -101,6 +101,10 @@ if [ -t 0 ] || [ -t 1 ]; then
     prof_say terminal
     exit
 fi
+[ -L /proc/self ] || {
+    prof_say noproc
+    exit
+}
 for prof_tool in uname ls mkdir chmod mv rm tee wc; do
     prof_has "$prof_tool" || {
         prof_say lacks "$prof_tool"

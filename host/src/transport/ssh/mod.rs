@@ -80,7 +80,7 @@ fn system(config: &Config, options: &ConnectOptions, command: &str, because: &st
     for (name, plain) in
         [("remotecommand", "none"), ("sessiontype", "default"), ("stdinnull", "no"), ("forkafterauthentication", "no")]
     {
-        settings.extend(config.get(name).map(|_| format!("{name}={plain}")));
+        settings.extend(config.all(name).next().map(|_| format!("{name}={plain}")));
     }
     // Its output would go into the pipe.
     settings.push("PermitLocalCommand=no".into());
