@@ -32,7 +32,7 @@ fn aarch64_as_an_ordinary_user_falls_back_to_ptrace() {
     profile_shares(&sandbox, &board, Login::User, "ptrace");
     assert!(sandbox.finding("fallback-sampler").is_some());
     let report = sandbox.prof(&format!("doctor {}", board.args(Login::User))).succeeds().stdout;
-    for expected in ["built-in SSH client", "NO  perf events", "sysctl -w kernel.perf_event_paranoid="] {
+    for expected in ["built-in SSH client", "NO  perf events", "sysctl kernel.perf_event_paranoid="] {
         assert!(report.contains(expected), "{expected:?} is not in:\n{report}");
     }
 }

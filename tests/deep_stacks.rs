@@ -48,6 +48,14 @@ fn shallow_code_gains_nothing_and_untouched_pages_hide_nothing() {
 }
 
 #[test]
+fn a_caller_that_runs_in_bursts_keeps_its_share() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(r#"gcc -O2 -DFRAME=100000 "$SRC/bursts.c" -o bursts"#);
+    sandbox.prof("collect -- ./bursts 200").succeeds();
+    sandbox.stacks().through("leaf").assert_share("in_bursts", 50.0, 10.0);
+}
+
+#[test]
 fn an_ordinary_user_and_the_ptrace_sampler() {
     let sandbox = Sandbox::new();
     build(&sandbox, "gcc", "");

@@ -43,6 +43,17 @@ fn weights_are_cpu_time_though_processes_share_a_cpu() {
 }
 
 #[test]
+fn short_threads_and_an_exec_by_a_second_thread_invent_no_time() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(r#"for name in puppet handover; do gcc -O2 -pthread "$SRC/$name.c" -o $name; done"#);
+    sandbox.prof("collect --sampler ptrace -- ./puppet threads 100 0.006").succeeds();
+    sandbox.stacks().assert_share("worker", 100.0, 8.0);
+    sandbox.prof("collect --sampler ptrace -- ./handover").succeeds();
+    assert!((sandbox.figure("cpu_time_s") - 0.6).abs() < 0.06, "{}", sandbox.summary());
+    sandbox.stacks().assert_share("after", 50.0, 6.0);
+}
+
+#[test]
 fn system_calls_behave_as_without_prof() {
     let sandbox = Sandbox::new();
     sandbox.sh(r#"gcc -O2 -pthread "$SRC/undisturbed.c" -o undisturbed"#);

@@ -151,6 +151,18 @@ fn rust_and_go_threads() {
 }
 
 #[test]
+fn stacks_of_their_own_get_no_invented_caller() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(r#"gcc -O2 "$SRC/coroutine.c" -o context; go build -o goroutines "$SRC/goroutines.go""#);
+    sandbox.prof("collect -- ./context").succeeds();
+    assert_whole(&sandbox, "coroutine", "context;__start_context;coroutine");
+    sandbox.prof("collect -- ./goroutines collect").succeeds();
+    assert!(sandbox.stacks().through("[truncated];runtime.systemstack").total() > 10, "{}", sandbox.stacks());
+    let marking = sandbox.stacks().through("runtime.systemstack;runtime.gcBgMarkWorker.func2");
+    marking.assert_share("[truncated];runtime.systemstack", 100.0, 0.0);
+}
+
+#[test]
 fn real_programs_reach_their_entry() {
     let sandbox = Sandbox::new();
     sandbox.write(

@@ -1,5 +1,12 @@
-// Spins in a goroutine.
+// Spins in a goroutine, or with an argument keeps the garbage collector busy.
 package main
+
+import (
+	"os"
+	"runtime"
+)
+
+type node struct{ next *node }
 
 //go:noinline
 func spin() (state uint32) {
@@ -13,6 +20,15 @@ func spin() (state uint32) {
 func worker(done chan uint32) { done <- spin() }
 
 func main() {
+	if len(os.Args) > 1 {
+		var list *node
+		for count := 0; count < 3_000_000; count++ {
+			list = &node{list}
+		}
+		runtime.GC()
+		runtime.KeepAlive(list)
+		return
+	}
 	done := make(chan uint32)
 	go worker(done)
 	<-done

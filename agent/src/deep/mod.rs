@@ -22,10 +22,11 @@ use crate::stream::Stream;
 
 /// A cut sample waits this long for its stand-in, at most.
 const HOLD_NS: u64 = 400 * MILLISECOND_NS;
-/// For this long after a cut sample, the rings are read often enough to catch the next one fresh.
+/// For this long after a cut sample, its thread is stopped whenever a look finds it running. Looks
+/// are even in time, so that code which runs in bursts gets its share of them.
 const WATCH_NS: u64 = 60 * MILLISECOND_NS;
-/// A thread whose latest sample was cut longer ago has probably gone to sleep.
-const FRESH_INTERVALS: u64 = 3;
+/// The same, where the interval is long.
+const WATCH_INTERVALS: u64 = 3;
 /// Beyond this many frames in held samples, they are settled at once.
 const MAX_HELD_FRAMES: usize = 1 << 18;
 const MAX_THREADS: usize = 256;
@@ -36,9 +37,9 @@ struct Watched {
     pid: u32,
     held: Vec<Cut>,
     pool: Pool,
-    /// The time of its latest sample, if that was cut and no stop has followed.
-    unanswered_ns: Option<u64>,
-    stopped_ns: u64,
+    /// Until when it is watched. 0 unless its latest sample was cut.
+    watch_until_ns: u64,
+    looked_ns: u64,
     /// When a stop was last refused, as it is under a debugger.
     refused_ns: Option<u64>,
 }
@@ -99,7 +100,7 @@ impl Deep {
             || self.threads.len() >= self.max_threads && !self.threads.contains_key(&taken.tid)
         {
             if let Some(thread) = self.threads.get_mut(&taken.tid) {
-                thread.unanswered_ns = None;
+                thread.watch_until_ns = 0;
             }
             return stream.record_unwound(taken, (frames, kernel_frames), ending, registers, || stack.to_vec());
         }
@@ -107,8 +108,8 @@ impl Deep {
             pid: taken.pid,
             held: Vec::new(),
             pool: Pool::default(),
-            unanswered_ns: None,
-            stopped_ns: 0,
+            watch_until_ns: 0,
+            looked_ns: 0,
             refused_ns: None,
         });
         // The kernel shortens the copy to make room for the rest of the record.
@@ -123,9 +124,8 @@ impl Deep {
         });
         self.held_frames += frames.len();
         if thread.refused_ns.is_none_or(|refused_ns| refused_ns + HOLD_NS / 2 < taken.time_ns) {
-            thread.unanswered_ns = Some(taken.time_ns);
-            self.watch_until_ns =
-                self.watch_until_ns.max(taken.time_ns + WATCH_NS.max(FRESH_INTERVALS * self.interval_ns));
+            thread.watch_until_ns = taken.time_ns + WATCH_NS.max(WATCH_INTERVALS * self.interval_ns);
+            self.watch_until_ns = self.watch_until_ns.max(thread.watch_until_ns);
         }
     }
 
@@ -183,19 +183,18 @@ impl Deep {
     }
 
     fn request_stops(&mut self, now_ns: u64) {
-        let is_fresh = |cut_ns: u64| cut_ns + FRESH_INTERVALS * self.interval_ns.max(MILLISECOND_NS) > now_ns;
-        let wanted = self
-            .threads
-            .iter_mut()
-            .filter(|(tid, thread)| thread.unanswered_ns.is_some_and(is_fresh) && !self.stopper.is_busy_with(**tid));
-        let mut wanted: Vec<_> = wanted.collect();
-        wanted.sort_unstable_by_key(|(_, thread)| thread.stopped_ns);
+        let watched = self.threads.iter_mut().filter(|(_, thread)| thread.watch_until_ns > now_ns);
+        let mut wanted: Vec<_> = watched.filter(|(tid, _)| !self.stopper.is_busy_with(**tid)).collect();
+        wanted.sort_unstable_by_key(|(_, thread)| thread.looked_ns);
         for (&tid, thread) in wanted.into_iter().take(MAX_STOPS_AT_ONCE) {
-            (thread.unanswered_ns, thread.stopped_ns) = (None, now_ns);
+            thread.looked_ns = now_ns;
             if thread.pid != std::process::id()
                 && Stat::read_thread(thread.pid, tid).is_some_and(|stat| stat.state == b'R')
             {
                 thread.refused_ns = self.stopper.request(tid).err().map(|_| now_ns);
+                if thread.refused_ns.is_some() {
+                    thread.watch_until_ns = 0;
+                }
             }
         }
     }

@@ -134,7 +134,7 @@ impl PtraceSampler {
         for (&tid, thread) in
             family.threads.iter_mut().filter(|(tid, _)| !self.stopper.is_busy_with(**tid)).collect::<Vec<_>>()
         {
-            let Some(before) = thread.update(tid) else {
+            let Some(before) = thread.update(tid, clock::now_ns()) else {
                 gone.push(tid);
                 continue;
             };
@@ -148,7 +148,7 @@ impl PtraceSampler {
             match has_run.then(|| Stat::read_thread(thread.pid, tid)).flatten().map(|stat| stat.state) {
                 Some(b'R') => refusals.extend(self.stopper.request(tid).err().map(|error| (tid, error))),
                 Some(b'Z' | b'X') => gone.push(tid),
-                _ => {}
+                _ => thread.seen_ns = now_ns,
             }
         }
         gone.into_iter().for_each(|tid| family.bury(tid, &mut news));
@@ -194,16 +194,16 @@ impl PtraceSampler {
 }
 
 impl Sampling {
-    fn sample(&mut self, tid: u32, stopped: &mut Stopped, stream: &mut Stream) -> Option<()> {
-        let thread = self.family.threads.get_mut(&tid)?;
-        let before = thread.update(tid)?;
+    fn sample(&mut self, tid: u32, stopped: &mut Stopped, random: u64, stream: &mut Stream) -> Option<()> {
+        let (thread, time_ns) = (self.family.threads.get_mut(&tid)?, clock::now_ns());
+        let before = thread.update(tid, time_ns)?;
         self.seen_ns += thread.usage.cpu_ns.saturating_sub(before.cpu_ns);
         // It was only queued for a CPU after a wait, so its time went elsewhere.
         if stopped.has_waited && thread.usage.turns != before.turns {
             return None;
         }
-        let weight = Some(thread.charge(self.period_ns)).filter(|&weight| weight > 0)?;
-        let (pid, time_ns, stat) = (thread.pid, clock::now_ns(), Stat::read(tid)?);
+        let weight = Some(thread.charge(time_ns, self.period_ns, random)).filter(|&weight| weight > 0)?;
+        let (pid, stat) = (thread.pid, Stat::read(tid)?);
         let mut news = News { time_ns, observer: &self.observer, stream };
         self.family.processes.get_mut(&pid)?.refresh(pid, tid, &stat, &mut news);
         if stat.name != thread.name {
@@ -245,7 +245,7 @@ impl Sampler for PtraceSampler {
     fn child_changed(&mut self, tid: u32, status: i32, stream: &mut Stream) {
         let (start_ns, is_paused) = (clock::now_ns(), self.meter.is_paused());
         self.stopper.child_changed(tid, status, |stopped| {
-            if !is_paused && self.sampling.sample(tid, stopped, stream).is_some() {
+            if !is_paused && self.sampling.sample(tid, stopped, self.pace.random(), stream).is_some() {
                 self.pace.spent(clock::now_ns() - start_ns);
             }
         });

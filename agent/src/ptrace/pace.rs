@@ -27,10 +27,14 @@ impl Pace {
 
     /// Within a quarter of the mean.
     pub fn next_ns(&mut self) -> u64 {
-        // Knuth's MMIX generator.
-        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         let mean_ns = self.mean_ns();
-        mean_ns - mean_ns / 4 + (self.random >> 24) % (mean_ns / 2 + 1)
+        mean_ns - mean_ns / 4 + self.random() % (mean_ns / 2 + 1)
+    }
+
+    /// 40 bits of Knuth's MMIX generator.
+    pub fn random(&mut self) -> u64 {
+        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.random >> 24
     }
 
     fn mean_ns(&self) -> u64 {

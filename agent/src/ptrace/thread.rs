@@ -5,10 +5,13 @@ use std::os::unix::fs::FileExt;
 
 use prof_protocol::OsBytes;
 
+use crate::clock::MILLISECOND_NS;
 use crate::procfs::Stat;
 
 /// Reading through an open descriptor is several times quicker, but descriptors are limited.
 pub const MAX_OPEN_CLOCKS: usize = 512;
+/// Two ticks of the slowest timer, and some more.
+const MAX_LAG_NS: u64 = 30 * MILLISECOND_NS;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -25,17 +28,20 @@ pub struct Thread {
     pub usage: Usage,
     /// The CPU time up to which samples have been taken, or were not wanted.
     charged_ns: u64,
+    read_ns: u64,
+    /// When it was last sampled or seen asleep.
+    pub seen_ns: u64,
     schedstat: Option<File>,
 }
 
 impl Thread {
     pub fn new(pid: u32, tid: u32, name: OsBytes, keep_open: bool) -> Thread {
         let schedstat = keep_open.then(|| open_schedstat(pid, tid)).flatten();
-        Thread { pid, name, usage: Usage::default(), charged_ns: 0, schedstat }
+        Thread { pid, name, usage: Usage::default(), charged_ns: 0, read_ns: 0, seen_ns: 0, schedstat }
     }
 
     /// Reads the usage anew, and returns the one before. `None` once the thread is gone.
-    pub fn update(&mut self, tid: u32) -> Option<Usage> {
+    pub fn update(&mut self, tid: u32, now_ns: u64) -> Option<Usage> {
         let precise = match &self.schedstat {
             Some(file) => Some(parse(file)?),
             None => open_schedstat(self.pid, tid).as_ref().and_then(parse),
@@ -43,6 +49,11 @@ impl Thread {
         // A kernel without scheduler statistics has no such file, or zeros in it.
         let coarse = || Stat::read_thread(self.pid, tid).map(|stat| Usage { cpu_ns: stat.own_ns, turns: 0 });
         let usage = precise.filter(|usage| usage.turns != 0).or_else(coarse)?;
+        let possible_ns = now_ns.saturating_sub(std::mem::replace(&mut self.read_ns, now_ns)) + MAX_LAG_NS;
+        // Another thread's exec has given it this id, and its time so far is counted already.
+        if usage.cpu_ns.checked_sub(self.usage.cpu_ns).is_none_or(|used_ns| used_ns > possible_ns) {
+            (self.usage, self.charged_ns) = (usage, usage.cpu_ns);
+        }
         Some(std::mem::replace(&mut self.usage, usage))
     }
 
@@ -51,10 +62,12 @@ impl Thread {
         self.charged_ns = self.usage.cpu_ns;
     }
 
-    /// The weight of a sample taken now. Rounding up makes good, on average, the time between a
-    /// thread's last sample and its end.
-    pub fn charge(&mut self, period_ns: u64) -> u64 {
-        let weight = self.usage.cpu_ns.saturating_sub(self.charged_ns).div_ceil(period_ns);
+    /// The weight of a sample taken now, rounded up or down by `random`. It stands for no more than the time
+    /// since the last look: what ran in bursts between earlier looks is not this code's, and waits for later ones.
+    pub fn charge(&mut self, now_ns: u64, period_ns: u64, random: u64) -> u64 {
+        let since_ns = now_ns.saturating_sub(std::mem::replace(&mut self.seen_ns, now_ns));
+        let owed_ns = self.usage.cpu_ns.saturating_sub(self.charged_ns).min(since_ns);
+        let weight = (owed_ns + random % period_ns) / period_ns;
         self.charged_ns += weight * period_ns;
         weight
     }

@@ -34,6 +34,7 @@ pub(super) fn truncated(meta: &Meta) -> Option<Finding> {
 fn cause(ending: Ending, module: &Module, is_imported: bool) -> String {
     match (ending, module.kind) {
         (Ending::TooDeep, _) => format!("they are deeper than the limit of {MAX_STACK_DEPTH} frames"),
+        (Ending::SwitchedStack, _) => "the code runs on a stack of its own, as Go's scheduler and collector do".into(),
         (Ending::Damaged, _) => "their callers were in the damaged part of the raw data".into(),
         (Ending::StackCut, _) if is_imported => {
             "perf recorded no more of the stack; record with --call-graph dwarf, or for deep stacks with \

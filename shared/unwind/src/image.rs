@@ -16,6 +16,7 @@ pub(crate) struct Image {
     file: Bytes,
     pub arch: Arch,
     pub entry: u64,
+    pub is_go: bool,
     loads: Vec<Load>,
     pub eh_frame_hdr: Option<Range<u64>>,
     pub eh_frame: Option<Range<u64>>,
@@ -78,6 +79,7 @@ impl Image {
             file: file.clone(),
             arch,
             entry: header.e_entry(LE).into(),
+            is_go: false,
             loads: Vec::new(),
             eh_frame_hdr: None,
             eh_frame: None,
@@ -107,6 +109,7 @@ impl Image {
                     let address: u64 = section.sh_addr(LE).into();
                     image.eh_frame = Some(address..address.saturating_add(in_file.len() as u64));
                 }
+                b".go.buildinfo" => image.is_go = true,
                 b".debug_frame" => image.debug_frame = stored(section, data, in_file),
                 // The older form starts with "ZLIB" and the unpacked size.
                 b".zdebug_frame" => {

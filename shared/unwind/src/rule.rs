@@ -9,6 +9,10 @@ pub(crate) enum Rule {
     Step(Step),
     /// The code is a thread's entry.
     Outermost,
+    /// No call precedes the address: it was planted below a coroutine's first frame.
+    Planted,
+    /// The function has left the stack that its callers are on.
+    SwitchedStack,
     /// Only the chain of frame pointers can say.
     FramePointer,
     Missing,

@@ -20,6 +20,8 @@ const MAX_RULES: usize = 4096;
 const EXIT_REACH: usize = 12;
 /// How soon after its own system call `clone` exits.
 const CLONE_REACH: usize = 64;
+/// Code that switches stacks is shorter than this.
+const SWITCH_REACH: u64 = 256;
 
 pub struct Tables {
     file: Bytes,
@@ -139,12 +141,31 @@ impl Tables {
         {
             return Some(Rule::Step(step));
         }
+        if position.is_calling()
+            && !self.is_call(address, position)
+            && self.starts_function(position.resumes_at(address))
+        {
+            return Some(Rule::Planted);
+        }
         let Some(function) = function else { return undescribed(image, address, position) };
         let rule = function.rule(context, address);
+        // Go describes its stack switches as if they were not there.
+        if image.is_go
+            && address.wrapping_sub(function.addresses().start) < SWITCH_REACH
+            && matches!(&rule, Rule::Step(step) if step.is_from_sp(image.arch))
+            && Inference::new(image, address, position)?.has_switched_stack(function.addresses().start)
+        {
+            return Some(Rule::SwitchedStack);
+        }
         let needs_frame_pointer = matches!(&rule, Rule::Step(step) if !step.is_from_sp(image.arch));
         let by_prologue =
             || Inference::new(image, address, position)?.since(function.addresses().start).map(Rule::Step);
         (basis == Basis::StackPointer && needs_frame_pointer).then(by_prologue).flatten().or(Some(rule))
+    }
+
+    fn starts_function(&self, address: u64) -> bool {
+        let function = self.image().and_then(|image| self.dwarf.function(image, address));
+        function.is_some_and(|function| function.addresses().start == address && !function.is_signal_trampoline())
     }
 
     /// Whether a call returns to the instruction after `address`.

@@ -103,7 +103,7 @@ impl Unwinder {
                 }
                 None => &Rule::FramePointer,
             };
-            if let Rule::Step(Step { kind: StepKind::Signal, .. }) = rule {
+            if let Rule::Planted | Rule::Step(Step { kind: StepKind::Signal, .. }) = rule {
                 location.address = position.resumes_at(location.address);
             }
             frames.push(location);
@@ -111,7 +111,8 @@ impl Unwinder {
             let step = match rule {
                 Rule::Step(step) => step,
                 Rule::FramePointer => frame_record(&mut self.frame_record, arch),
-                Rule::Outermost => return Ending::Complete,
+                Rule::Outermost | Rule::Planted => return Ending::Complete,
+                Rule::SwitchedStack => return Ending::SwitchedStack,
                 Rule::Missing => return Ending::NoUnwindInfo,
                 Rule::Invalid => return Ending::BadUnwindInfo,
             };

@@ -80,10 +80,12 @@ pub enum Ending {
     TooDeep,
     /// The callers were defined in a damaged part of the stream.
     Damaged,
+    /// The outermost frame moved to this stack, and its callers are on another.
+    SwitchedStack,
 }
 
 impl Ending {
-    pub const ALL: [Ending; 7] = [
+    pub const ALL: [Ending; 8] = [
         Ending::Complete,
         Ending::StackCut,
         Ending::NoUnwindInfo,
@@ -91,6 +93,7 @@ impl Ending {
         Ending::BadUnwindInfo,
         Ending::TooDeep,
         Ending::Damaged,
+        Ending::SwitchedStack,
     ];
 
     /// Each ending is the root of a tree of its own.

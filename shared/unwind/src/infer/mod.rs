@@ -96,6 +96,11 @@ impl<'a> Inference<'a> {
         self.state_on_arrival(start)?.step_since_entry(false)
     }
 
+    /// Whether the function that starts at `start` has taken its stack pointer from elsewhere.
+    pub fn has_switched_stack(&self, start: u64) -> bool {
+        self.state_on_arrival(start).is_some_and(|state| state.has_moved_stack())
+    }
+
     /// Whether the address belongs to the code that starts at the ELF entry point.
     pub fn is_start_up_code(&self) -> bool {
         // The C libraries' and dynamic linkers' are straight, and shorter than this.

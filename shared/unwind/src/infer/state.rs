@@ -121,6 +121,10 @@ impl State {
         self.place(self.roles().sp, 0)
     }
 
+    pub fn has_moved_stack(&self) -> bool {
+        matches!(self.sp(), Some((MOVED_STACK, _)))
+    }
+
     pub fn has_grown(&self) -> bool {
         self.depth(self.roles().sp).is_some_and(|depth| depth < 0)
     }
