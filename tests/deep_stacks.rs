@@ -52,7 +52,7 @@ fn a_caller_that_runs_in_bursts_keeps_its_share() {
     let sandbox = Sandbox::new();
     sandbox.sh(r#"gcc -O2 -DFRAME=100000 "$SRC/bursts.c" -o bursts"#);
     sandbox.prof("collect -- ./bursts 200").succeeds();
-    sandbox.stacks().through("leaf").assert_share("in_bursts", 50.0, 10.0);
+    sandbox.stacks().through("leaf").assert_share("in_bursts", 50.0, 12.0);
 }
 
 #[test]

@@ -83,9 +83,9 @@ impl<'a> ProfilerCli<'a> {
         let mut daemon = Self::command(sandbox, "--daemon");
         daemon.arg(sandbox.path(profile)).args(["--session", "test"]).stdout(Stdio::null()).stderr(Stdio::null());
         let reader = ProfilerCli { sandbox, daemon: daemon.spawn().unwrap() };
-        wait_until("the profile is loaded", || {
-            Self::command(sandbox, "profile info --session test").output().unwrap().status.success()
-        });
+        // A client that comes too early takes the session for stale, and removes it.
+        let log = || std::fs::read_to_string(sandbox.path("sessions/test.log")).unwrap_or_default();
+        wait_until("the profile is loaded", || log().contains("Profile loaded"));
         reader
     }
 

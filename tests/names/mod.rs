@@ -24,7 +24,9 @@ fn collect_all(sandbox: &Sandbox) -> Stacks {
 fn assert_all_whole(sandbox: &Sandbox) {
     let source = std::fs::read_to_string(workloads().join("nested.c")).unwrap();
     let line = source.lines().position(|line| line.contains("in inner")).unwrap() + 1;
-    let (stacks, lines) = (sandbox.stacks(), sandbox.report("hotspots --group-by process,source-line"));
+    // On a cold page cache, the kernel may take longer to load a program than that runs.
+    let stacks = sandbox.stacks();
+    let lines = sandbox.report("hotspots --group-by process,source-line --filter module!=[kernel]");
     for program in sandbox.sh("ls bin").lines() {
         assert!(stacks.through(program).percent(WHOLE) > 70.0, "{program}:\n{}", stacks.through(program));
         let hottest = lines.as_array().unwrap().iter().find(|row| row["process"] == program).unwrap();

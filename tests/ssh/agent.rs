@@ -13,9 +13,11 @@ fn the_agent_is_pushed_once_and_again_when_damaged() {
     let pushes = || connects(&sandbox, &server.args(), "/tmp/prof-0/prof-agent-").stderr.contains("Pushing the agent");
     assert!(pushes());
     assert!(!pushes());
-    for damage in
-        ["printf damage | dd of=$1 bs=1 seek=300000 conv=notrunc", "echo 'touch /tmp/ran' >$1", "chmod 600 $1"]
-    {
+    for damage in [
+        "cp -p $1 /tmp/copy; printf damage | dd of=/tmp/copy bs=1 seek=300000 conv=notrunc; mv /tmp/copy $1",
+        "echo 'touch /tmp/ran' >$1",
+        "chmod 600 $1",
+    ] {
         server.sh(&format!("set -- /tmp/prof-0/*; {damage}"));
         assert!(pushes(), "{damage}");
     }

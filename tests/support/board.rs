@@ -143,7 +143,8 @@ fn emulator(arch: Arch, image: &Path, port: u16, public_key: &str) -> Command {
     let mut qemu = Command::new("setpriv");
     qemu.args(["--pdeathsig", "KILL"]).args(machine.split(' ')).current_dir(image);
     qemu.args("-icount shift=1 -m 512 -nographic -no-reboot -kernel vmlinuz -initrd initrd".split(' '));
-    qemu.args(["-append", &format!("console=ttyAMA0 quiet panic=-1 cryptomgr.notests key={public_key}")]);
+    // Debian 12's start-up code has no landing pads, so a program linked for BTI runs only where that is off.
+    qemu.args(["-append", &format!("console=ttyAMA0 quiet panic=-1 arm64.nobti cryptomgr.notests key={public_key}")]);
     qemu.args(["-device", "virtio-net-device,netdev=n", "-netdev"]);
     qemu.arg(format!("user,id=n,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"));
     qemu

@@ -27,7 +27,7 @@ fn a_known_profile_is_explored_with_mouse_and_keys() {
     assert!(browser.requested.iter().all(|url| url.starts_with(&viewer.address)), "{:?}", browser.requested);
 
     drop(viewer);
-    browser.press("4");
+    browser.press("2");
     browser.wait_for("document.querySelector('#error').textContent.includes('prof view has stopped')");
     browser.errors.retain(|error| !error.contains("net::ERR_"));
 }

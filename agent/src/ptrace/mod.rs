@@ -98,11 +98,13 @@ impl PtraceSampler {
         }
         let interval_ns = request.sampling.interval_ns;
         let period_ns = interval_ns.unwrap_or(DEFAULT_INTERVAL_NS).max(MIN_INTERVAL_NS);
-        let now_ns = clock::now_ns();
+        let (now_ns, family) = (clock::now_ns(), Family::new(request));
+        // The shell that became the agent had children too.
+        let meter = Meter::new(now_ns, request.paused, family.times());
         Ok(PtraceSampler {
             stopper: Stopper::default(),
             sampling: Sampling {
-                family: Family::new(request),
+                family,
                 observer: request.observer.clone(),
                 period_ns,
                 is_resuming: request.paused || !matches!(request.whom, Whom::Suspended(_)),
@@ -112,7 +114,7 @@ impl PtraceSampler {
             },
             pace: Pace::new(period_ns, interval_ns.is_none()),
             tick_ns: now_ns,
-            meter: Meter::new(now_ns, request.paused, (0, 0)),
+            meter,
             fallback: perf_refusal.map(|refusal| fallback_finding(refusal, period_ns)),
             refused: FxHashSet::default(),
         })
@@ -148,7 +150,7 @@ impl PtraceSampler {
             match has_run.then(|| Stat::read_thread(thread.pid, tid)).flatten().map(|stat| stat.state) {
                 Some(b'R') => refusals.extend(self.stopper.request(tid).err().map(|error| (tid, error))),
                 Some(b'Z' | b'X') => gone.push(tid),
-                _ => thread.seen_ns = now_ns,
+                _ => _ = thread.look(now_ns),
             }
         }
         gone.into_iter().for_each(|tid| family.bury(tid, &mut news));
@@ -200,6 +202,7 @@ impl Sampling {
         self.seen_ns += thread.usage.cpu_ns.saturating_sub(before.cpu_ns);
         // It was only queued for a CPU after a wait, so its time went elsewhere.
         if stopped.has_waited && thread.usage.turns != before.turns {
+            thread.look(time_ns);
             return None;
         }
         let weight = Some(thread.charge(time_ns, self.period_ns, random)).filter(|&weight| weight > 0)?;

@@ -17,6 +17,8 @@ const MAX_LAG_NS: u64 = 30 * MILLISECOND_NS;
 pub struct Usage {
     /// Lags by up to a timer tick while the thread runs.
     pub cpu_ns: u64,
+    /// How long it has waited for a CPU, up to its present turn.
+    pub queued_ns: u64,
     /// How often it was given a CPU.
     pub turns: u64,
 }
@@ -29,15 +31,26 @@ pub struct Thread {
     /// The CPU time up to which samples have been taken, or were not wanted.
     charged_ns: u64,
     read_ns: u64,
-    /// When it was last sampled or seen asleep.
-    pub seen_ns: u64,
+    /// When it was last sampled or seen asleep, and its usage then.
+    looked: (u64, Usage),
+    /// Charged, but less than a sample's weight. It starts at a random phase, so that short threads get their due.
+    remainder_ns: Option<u64>,
     schedstat: Option<File>,
 }
 
 impl Thread {
     pub fn new(pid: u32, tid: u32, name: OsBytes, keep_open: bool) -> Thread {
         let schedstat = keep_open.then(|| open_schedstat(pid, tid)).flatten();
-        Thread { pid, name, usage: Usage::default(), charged_ns: 0, read_ns: 0, seen_ns: 0, schedstat }
+        Thread {
+            pid,
+            name,
+            usage: Usage::default(),
+            charged_ns: 0,
+            read_ns: 0,
+            looked: Default::default(),
+            remainder_ns: None,
+            schedstat,
+        }
     }
 
     /// Reads the usage anew, and returns the one before. `None` once the thread is gone.
@@ -47,7 +60,7 @@ impl Thread {
             None => open_schedstat(self.pid, tid).as_ref().and_then(parse),
         };
         // A kernel without scheduler statistics has no such file, or zeros in it.
-        let coarse = || Stat::read_thread(self.pid, tid).map(|stat| Usage { cpu_ns: stat.own_ns, turns: 0 });
+        let coarse = || Stat::read_thread(self.pid, tid).map(|stat| Usage { cpu_ns: stat.own_ns, ..Usage::default() });
         let usage = precise.filter(|usage| usage.turns != 0).or_else(coarse)?;
         let possible_ns = now_ns.saturating_sub(std::mem::replace(&mut self.read_ns, now_ns)) + MAX_LAG_NS;
         // Another thread's exec has given it this id, and its time so far is counted already.
@@ -62,14 +75,22 @@ impl Thread {
         self.charged_ns = self.usage.cpu_ns;
     }
 
-    /// The weight of a sample taken now, rounded up or down by `random`. It stands for no more than the time
-    /// since the last look: what ran in bursts between earlier looks is not this code's, and waits for later ones.
+    /// The time since the last look, less what it spent waiting for a CPU.
+    pub fn look(&mut self, now_ns: u64) -> u64 {
+        let (then_ns, then) = std::mem::replace(&mut self.looked, (now_ns, self.usage));
+        let queued_ns = self.usage.queued_ns.saturating_sub(then.queued_ns);
+        // The wait may have begun before that look.
+        now_ns.saturating_sub(then_ns).saturating_sub(queued_ns).max(self.usage.cpu_ns.saturating_sub(then.cpu_ns))
+    }
+
+    /// The weight of a sample taken now. It stands for no more than the time since the last look: what ran
+    /// in bursts between earlier looks is not this code's, and waits for a look that finds a burst.
     pub fn charge(&mut self, now_ns: u64, period_ns: u64, random: u64) -> u64 {
-        let since_ns = now_ns.saturating_sub(std::mem::replace(&mut self.seen_ns, now_ns));
-        let owed_ns = self.usage.cpu_ns.saturating_sub(self.charged_ns).min(since_ns);
-        let weight = (owed_ns + random % period_ns) / period_ns;
-        self.charged_ns += weight * period_ns;
-        weight
+        let due_ns = self.usage.cpu_ns.saturating_sub(self.charged_ns).min(self.look(now_ns));
+        self.charged_ns += due_ns;
+        let sum_ns = due_ns + self.remainder_ns.unwrap_or(random % period_ns);
+        self.remainder_ns = Some(sum_ns % period_ns);
+        sum_ns / period_ns
     }
 }
 
@@ -81,5 +102,5 @@ fn parse(schedstat: &File) -> Option<Usage> {
     let mut text = [0; 64];
     let length = schedstat.read_at(&mut text, 0).ok()?;
     let mut fields = str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace().map(|field| field.parse().ok());
-    Some(Usage { cpu_ns: fields.next()??, turns: fields.nth(1)?? })
+    Some(Usage { cpu_ns: fields.next()??, queued_ns: fields.next()??, turns: fields.next()?? })
 }

@@ -72,7 +72,7 @@ fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io
             .column("", "Module", |&row| Cell::text(&row.module));
         table.write(&summary.top_functions.iter().collect::<Vec<_>>(), output)?;
         if let Some(folder) = profile.map(|profile| ui::shell_word(profile.result_path())) {
-            writeln!(output.out, "For their callers: prof report callstacks -r {folder}, or prof view -r {folder}")?;
+            output.paragraph("", &format!("For their callers: prof report callstacks -r {folder}"))?;
         }
     }
     if let Some(profile) = profile {
