@@ -41,7 +41,10 @@ fn the_host_is_killed(place: &Place) {
     prof.exits(None);
     wait_until("the agent exits", || !place.is_alive(&agent));
     assert_nothing_is_lost(place, &prof);
-    assert_eq!(place.sandbox.prof("command status").succeeds().stdout, "r000hs: finished\n");
+    assert_eq!(
+        place.sandbox.prof("command status").succeeds().stdout,
+        "r000hs: cut off, since its prof was killed; for what was written, run: prof finalize -r r000hs\n"
+    );
 }
 
 fn the_agent_is_killed(place: &Place) {

@@ -105,7 +105,7 @@ fn a_job_whose_rank_is_killed_ends_and_finalizes() {
         wait $job || echo failed
         prof command status -r job",
     );
-    assert_times(&job.stdout, "failed\njob: finished", 1);
+    assert_times(&job.stdout, "failed\njob: cut off", 1);
     sandbox.assert_finding("incomplete-result", &["1: the data breaks off"]);
     assert_work(&sandbox, "job", 0.1, &["login"; 2]);
 }
