@@ -104,7 +104,7 @@ impl<'a> Call<'a> {
             return None;
         }
         if self.context.arch == Arch::Aarch64 {
-            arguments[0] = self.first_arm64_argument()?;
+            arguments[0] = sys::first_argument(self.tid).ok().or_else(|| self.first_argument_from_proc())?;
         }
         Some(arguments)
     }
@@ -138,8 +138,9 @@ impl<'a> Call<'a> {
         format!("/proc/{}/fd/{}", self.tid, number as i32)
     }
 
-    /// The kernel has it, but shows it only for a thread that it believes to be in a system call.
-    fn first_arm64_argument(&self) -> Option<u64> {
+    /// For old kernels, which show it for a thread that they believe to be in a system call. Newer ones
+    /// overwrite it when they are told so.
+    fn first_argument_from_proc(&self) -> Option<u64> {
         sys::set_arm64_call(self.tid, self.context.call_number() as i32).ok()?;
         let line = fs::read_to_string(format!("/proc/{}/syscall", self.tid));
         sys::set_arm64_call(self.tid, -1).ok()?;

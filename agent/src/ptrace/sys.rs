@@ -18,6 +18,10 @@ const SET_REGISTER_SET: c_long = 0x4205;
 const SEIZE: c_long = 0x4206;
 const INTERRUPT: c_long = 0x4207;
 
+const GET_SIGNAL_INFO: c_long = 0x4202;
+const SET_SIGNAL_INFO: c_long = 0x4203;
+const GET_CALL_INFO: c_long = 0x420e;
+
 const OPTIONS: usize = (libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC) as usize;
 const GENERAL_REGISTERS: usize = 1;
 const ARM64_SYSTEM_CALL: usize = 0x404;
@@ -115,6 +119,25 @@ pub fn registers(tid: u32) -> io::Result<Vec<u8>> {
 
 pub fn set_registers(tid: u32, mut bytes: Vec<u8>) -> io::Result<()> {
     transfer_registers([SET_REGISTER_SET, SET_REGISTERS], tid, &mut bytes)
+}
+
+/// The first argument of the thread's latest system call, from Linux 5.3. The kernel tells it at a seccomp stop,
+/// and knows the kind of a stop by its signal information, which is therefore changed for a moment.
+pub fn first_argument(tid: u32) -> io::Result<u64> {
+    const SECCOMP_STOP: i32 = libc::SIGTRAP | libc::PTRACE_EVENT_SECCOMP << 8;
+    let transfer = |request: c_long, size: usize, words: &mut [u64; 16]| {
+        // SAFETY: `words` has the 128 bytes of a `siginfo_t`, and a `ptrace_syscall_info` is cut to `size`.
+        checked(unsafe { libc::syscall(libc::SYS_ptrace, request, tid as usize, size, words.as_mut_ptr()) })
+    };
+    let (mut real, mut staged, mut call) = ([0; 16], [0; 16], [0; 16]);
+    // `si_signo` and `si_code`.
+    (staged[0], staged[1]) = (libc::SIGTRAP as u64, SECCOMP_STOP as u64);
+    transfer(GET_SIGNAL_INFO, 0, &mut real)?;
+    transfer(SET_SIGNAL_INFO, 0, &mut staged)?;
+    let outcome = transfer(GET_CALL_INFO, size_of_val(&call), &mut call);
+    transfer(SET_SIGNAL_INFO, 0, &mut real)?;
+    // It follows the kind, two pointers and the call's number.
+    outcome.map(|()| call[4])
 }
 
 /// Tells an arm64 kernel which system call the thread is in, or -1 for none.
