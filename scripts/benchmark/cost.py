@@ -53,6 +53,8 @@ def slowdown(rounds: int) -> None:
     for hertz in (1000, 10_000):
         percents = [it for (it,) in measure.medians(rounds, [partial(trial, it, hertz) for it in profilers])]
         measure.row(f"{hertz // 1000} kHz", [f"{it:.1f}" for it in (*percents, percents[0] - percents[-1])])
+    ((ptrace,),) = measure.medians(rounds, [partial(trial, Prof("--sampler", "ptrace"), 1000)])
+    measure.row("`--sampler ptrace`, at its default", [f"{ptrace:.1f}", "", "", "", ""])
 
 
 def unprivileged(rounds: int) -> None:

@@ -26,10 +26,15 @@ class Profiler(Protocol):
 
 
 class Prof:
+    def __init__(self, *options: str) -> None:
+        self.options = options
+
     def record(self, hertz: int, workload: Sequence[str], names: bool) -> list[measure.Cost]:
         measure.remove("result")
-        options = ["--sampling-interval", str(1000 / hertz), *([] if names else ["--no-auto-finalize"])]
-        return [measure.run(["prof", "collect", "-r", "result", *options, "--", *workload])]
+        # The ptrace sampler has a default of its own.
+        interval = [] if hertz == 1000 else ["--sampling-interval", str(1000 / hertz)]
+        options = [*interval, *([] if names else ["--no-auto-finalize"])]
+        return [measure.run(["prof", "collect", "-r", "result", *options, *self.options, "--", *workload])]
 
     def summary(self) -> Any:
         return json.loads(measure.output(["prof", "report", "summary", "-r", "result", "--format", "json"]))

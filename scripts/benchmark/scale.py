@@ -8,7 +8,8 @@ from . import measure, view, workloads
 QUERIES = [
     "report summary",
     "report hotspots",
-    "report hotspots --group-by thread,function",
+    "report hotspots --group-by thread",
+    "report hotspots --group-by thread,function --limit 40",
     "report hotspots --group-by source-line --time-filter 5:20",
     "report top-down",
     "report callstacks --limit 20",
