@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from . import measure, workloads
-from .profilers import DWARF, Perf, Prof, Profiler, Samply
+from .profilers import DWARF, PERF_PATIENCE_S, Perf, Prof, Profiler, Samply
 
 COLUMNS = ("prof", "perf", "samply", "ratio")
 NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env", "HOME=.", "XDG_CACHE_HOME=")
@@ -44,8 +44,12 @@ def sampling(rounds: int) -> None:
 def slowdown(rounds: int) -> None:
     """Run times vary by more than the goal on a shared machine, so this sums the interruptions themselves."""
 
-    def trial(profiler: Profiler, hertz: int) -> list[float]:
-        profiler.record(hertz, [measure.built("interrupted.c")], names=False)
+    def trial(profiler: Profiler | None, hertz: int) -> list[float]:
+        spin = [measure.built("interrupted.c")]
+        if profiler:
+            profiler.record(hertz, spin, names=False)
+        else:
+            measure.run(spin)
         return [float(Path("interrupted.out").read_text())]
 
     measure.heading("slowdown of a spinning thread, %", *COLUMNS[:3], "perf without stacks", "points above that")
@@ -55,6 +59,8 @@ def slowdown(rounds: int) -> None:
         measure.row(f"{hertz // 1000} kHz", [f"{it:.1f}" for it in (*percents, percents[0] - percents[-1])])
     ((ptrace,),) = measure.medians(rounds, [partial(trial, Prof("--sampler", "ptrace"), 1000)])
     measure.row("`--sampler ptrace`, at its default", [f"{ptrace:.1f}", "", "", "", ""])
+    ((alone,),) = measure.medians(rounds, [partial(trial, None, 0)])
+    measure.row("no profiler", [f"{alone:.1f}", "", "", "", ""])
 
 
 def unprivileged(rounds: int) -> None:
@@ -84,7 +90,8 @@ def wait_for_names(rounds: int) -> None:
     for name, workload in workloads.all_kinds().items():
         trials = [partial(trial, Prof(), workload, True), partial(trial, Prof(), workload)]
         (cold,), (warm,), (samply,) = measure.medians(rounds, [*trials, partial(trial, Samply(), workload)])
-        # perf takes up to minutes, so once is enough.
         (perf,) = trial(Perf(*DWARF), workload)
-        times = (f"{wait_ms:,.0f}" for wait_ms in (warm, cold, perf, samply))
+        times = [f"{wait_ms:,.0f}" for wait_ms in (warm, cold, perf, samply)]
+        if perf > 1000 * PERF_PATIENCE_S:
+            times[2] = f"over {1000 * PERF_PATIENCE_S:,}"
         measure.row(name, [*times, *(f"{ratio:.2f}" for ratio in (warm / samply, cold / samply, warm / perf))])

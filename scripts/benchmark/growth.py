@@ -9,7 +9,7 @@ from . import measure, scale, workloads
 
 
 def finalize(result: str, *options: str) -> list[float]:
-    cost = measure.run(["prof", "finalize", "-r", result, *options])
+    cost = measure.run_apart(["prof", "finalize", "-r", result, *options])
     return [1000 * cost.wall_s, cost.peak_mb]
 
 
@@ -27,7 +27,7 @@ def collection(workload: list[str]) -> list[float]:
     """prof's own CPU time, from a cold cache to the summary."""
     for path in ("result", "cache"):
         measure.remove(path)
-    cost = measure.run(["prof", "collect", "-r", "result", "--", *measure.timed(workload)])
+    cost = measure.run_apart(["prof", "collect", "-r", "result", "--", *measure.timed(workload)])
     return [1000 * (cost.cpu_s - measure.workload_cost().cpu_s), cost.peak_mb]
 
 

@@ -74,9 +74,14 @@ def timed(workload: Sequence[str]) -> list[str]:
     return [built("stopwatch.c"), "stopwatch.out", *workload]
 
 
-def workload_cost() -> Cost:
-    wall_s, cpu_s, ended_s = map(float, Path("stopwatch.out").read_text().split())
-    return Cost(wall_s, cpu_s, 0, ended_s)
+def workload_cost(figures: str = "stopwatch.out") -> Cost:
+    return Cost(*map(float, Path(figures).read_text().split()))
+
+
+def run_apart(command: Sequence[str]) -> Cost:
+    """For peak memory, which a direct child would inherit from us."""
+    run([built("stopwatch.c"), "apart.out", *command])
+    return workload_cost("apart.out")
 
 
 def medians(rounds: int, trials: Sequence[Callable[[], Sequence[float]]]) -> list[list[float]]:

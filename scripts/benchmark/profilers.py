@@ -10,6 +10,8 @@ from typing import Any, Protocol
 from . import measure
 
 DWARF = ("--call-graph", "dwarf")
+# On large programs, naming inlined frames takes perf many minutes.
+PERF_PATIENCE_S = 10
 # The function names of one stack, with its number of samples.
 Stack = tuple[Sequence[str], int]
 
@@ -60,7 +62,8 @@ class Perf:
         # Without these two, perf idles at exit and copies every binary, which would flatter prof.
         quick = ["--no-bpf-event", "--no-buildid"]
         costs = [measure.run(["perf", "record", *quick, "-e", "cpu-clock", "-F", str(hertz), *self.options, *workload])]
-        return [*costs, measure.run(["perf", "script", "--inline"])] if names else costs
+        script = f"timeout {PERF_PATIENCE_S} perf script --inline || [ $? = 124 ]"
+        return [*costs, measure.run(["sh", "-c", script])] if names else costs
 
     def samples(self) -> int:
         return measure.output(["perf", "script", "-F", "tid", "--hide-call-graph"]).count("\n")

@@ -33,7 +33,7 @@ def scale_up(*options: str) -> None:
 
 def show(label: str, rounds: int, command: str) -> None:
     def trial() -> list[float]:
-        cost = measure.run(["prof", *shlex.split(command), "-r", "large"])
+        cost = measure.run_apart(["prof", *shlex.split(command), "-r", "large"])
         return [cost.wall_s, cost.peak_mb]
 
     wall_s, peak_mb = measure.medians(rounds, [trial])[0]
@@ -49,8 +49,8 @@ def large_result(rounds: int) -> None:
     view.clicks("large")
 
 
-def many_ranks(_rounds: int) -> None:
+def many_ranks(rounds: int) -> None:
     measure.heading("finalizing 5,000 samples a rank", "seconds", "peak MB")
     for ranks in (64, 256, 1024):
         scale_up("--samples", str(5000 * ranks), "--threads", "4", "--ranks", str(ranks))
-        show(f"{ranks} ranks", 1, "finalize")
+        show(f"{ranks} ranks", rounds, "finalize")

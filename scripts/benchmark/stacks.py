@@ -6,7 +6,8 @@ from . import measure, workloads
 from .profilers import DWARF, Perf, Prof, Profiler, Samply
 
 # The same test for all three: the stack holds the C library's first frame, or the loader's.
-ENTRY = re.compile(r"__libc_start_(call_)?main|start_thread|_dl_start|_dl_init$|_dl_sysdep_start")
+# samply drops a leading underscore.
+ENTRY = re.compile(r"_?(_libc_start_(call_)?main|start_thread|dl_start|dl_init$|dl_sysdep_start)")
 
 
 def complete_percent(profiler: Profiler) -> float:

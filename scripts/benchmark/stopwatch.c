@@ -1,4 +1,4 @@
-/* stopwatch FILE COMMAND...: writes the command's wall time, CPU time and moment of exit to FILE. */
+/* stopwatch FILE COMMAND...: writes the command's wall time, CPU time, peak MB and moment of exit to FILE. */
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -19,6 +19,7 @@ int main(int argc, char **argv) {
     wait3(&status, 0, &used);
     double cpu = used.ru_utime.tv_sec + used.ru_stime.tv_sec + (used.ru_utime.tv_usec + used.ru_stime.tv_usec) * 1e-6;
     double end = seconds(CLOCK_MONOTONIC);
-    fprintf(fopen(argv[1], "w"), "%f %f %f\n", end - start, cpu + seconds(CLOCK_PROCESS_CPUTIME_ID), end);
+    fprintf(fopen(argv[1], "w"), "%f %f %f %f\n", end - start, cpu + seconds(CLOCK_PROCESS_CPUTIME_ID),
+            used.ru_maxrss / 1024.0, end);
     return status != 0;
 }

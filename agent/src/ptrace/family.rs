@@ -31,8 +31,9 @@ pub struct Family {
     latest_id: u32,
     /// Ids that were handed out, but not yet in `/proc`. They get one more look.
     unborn: Vec<u32>,
-    /// The pids that ended last. One that `clone3` asks for again does not move the latest id.
-    departed: [u32; 2],
+    /// The main threads that ended last, with their start times. Their ids can come back without moving the
+    /// latest: by another thread's exec, or by `clone3`.
+    departed: [(u32, u64); 2],
     census_ns: u64,
 }
 
@@ -46,7 +47,7 @@ impl Family {
             loadavg: File::open("/proc/loadavg").ok(),
             latest_id: 0,
             unborn: Vec::new(),
-            departed: [0; 2],
+            departed: [(0, 0); 2],
             census_ns: clock::now_ns() + CENSUS_EVERY_NS,
         };
         family.latest_id = family.read_latest_id();
@@ -73,8 +74,9 @@ impl Family {
             self.census_ns = news.time_ns + CENSUS_EVERY_NS.max((clock::now_ns() - news.time_ns) * CENSUS_COST_DIVISOR);
             return;
         }
-        self.departed = self.departed.map(|pid| if self.threads.contains_key(&pid) { 0 } else { pid });
-        for id in std::mem::take(&mut self.unborn).into_iter().chain(self.departed).filter(|&id| id != 0) {
+        let departed = self.departed.map(|(pid, _)| pid).into_iter();
+        let departed: Vec<u32> = departed.filter(|pid| *pid != 0 && !self.threads.contains_key(pid)).collect();
+        for id in std::mem::take(&mut self.unborn).into_iter().chain(departed) {
             self.consider(id, news);
         }
         self.unborn = (known_id + 1..=latest_id).filter(|&id| self.consider(id, news).is_none()).collect();
@@ -84,10 +86,12 @@ impl Family {
         let Some(Thread { pid, .. }) = self.threads.remove(&tid) else { return };
         news.tell(Change::Exit { pid, tid });
         if let Some(process) = self.processes.get_mut(&pid) {
+            if pid == tid {
+                self.departed = [(pid, process.start_ticks), self.departed[0]];
+            }
             process.threads -= 1;
             if process.threads == 0 {
                 self.processes.remove(&pid);
-                self.departed = [pid, self.departed[0]];
             }
         }
     }
@@ -168,12 +172,18 @@ impl Family {
             .get(&parent)
             .and_then(|parent| parent.program)
             .filter(|&program| program_of(tid) == Some(program));
-        let process = self.processes.entry(pid).or_insert_with(|| Process::running(inherited));
+        let process = self.processes.entry(pid).or_insert_with(|| Process::running(inherited, stat.start_ticks));
         process.threads += 1;
         if is_new && !matches!(self.whom, Whom::Everyone) {
             process.refresh(pid, tid, &stat, news);
         }
         news.tell(Change::Rename { pid, tid, name: stat.name.clone() });
-        self.threads.insert(tid, Thread::new(pid, tid, stat.name, self.threads.len() < MAX_OPEN_CLOCKS));
+        let mut thread = Thread::new(pid, tid, stat.name, self.threads.len() < MAX_OPEN_CLOCKS);
+        // It took the main thread's place by an exec, and its time so far is counted already.
+        if self.departed.contains(&(tid, stat.start_ticks)) {
+            thread.update(tid, news.time_ns);
+            thread.write_off();
+        }
+        self.threads.insert(tid, thread);
     }
 }

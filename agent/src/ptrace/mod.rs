@@ -34,7 +34,7 @@ use crate::procfs::{self, Stat};
 use crate::sampler::{Description, Request, Sampler, Whom};
 use crate::stream::Stream;
 
-const DEFAULT_INTERVAL_NS: u64 = 4 * MILLISECOND_NS;
+const DEFAULT_INTERVAL_NS: u64 = 6 * MILLISECOND_NS;
 /// Below this, a thread would hardly run between its stops.
 const MIN_INTERVAL_NS: u64 = 100_000;
 /// How much is kept of a stack that is to be unwound again.

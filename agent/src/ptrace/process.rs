@@ -13,6 +13,7 @@ pub type Program = (u64, u64);
 #[derive(Default)]
 pub struct Process {
     pub threads: usize,
+    pub start_ticks: u64,
     /// `None` where it may not be read.
     pub program: Option<Program>,
     /// Whether the user was told that it may not be traced.
@@ -41,8 +42,8 @@ impl News<'_> {
 }
 
 impl Process {
-    pub fn running(program: Option<Program>) -> Process {
-        Process { program, ..Process::default() }
+    pub fn running(program: Option<Program>, start_ticks: u64) -> Process {
+        Process { program, start_ticks, ..Process::default() }
     }
 
     /// Catches up with execs and mappings. `stat` is that of the thread `tid`.
