@@ -70,7 +70,8 @@ fn what_cannot_be_stopped_is_marked_truncated() {
     let sandbox = Sandbox::new();
     build(&sandbox, "gcc", "");
     sandbox.prof("collect -- gdb -q -batch -nx -ex run --args ./deep 0.3 0.02").succeeds();
-    let stacks = sandbox.stacks().through("large_frame");
+    // Before `large_frame` has grown and after it has shrunk, its stack is whole.
+    let stacks = sandbox.stacks().through("leaf_a");
     assert!(stacks.total() > 100, "{stacks}");
     stacks.assert_share("deep;[truncated];large_frame", 100.0, 0.0);
 }

@@ -27,7 +27,8 @@ fn every_link_leads_somewhere() {
     let pages = fs::read_dir(checkout().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let pages: Vec<PathBuf> = pages.chain([checkout().join("README.md")]).collect();
     for page in pages.iter().filter(|page| page.extension().is_some_and(|it| it == "md")) {
-        for link in fs::read_to_string(page).unwrap().split("](").skip(1) {
+        let prose: String = fs::read_to_string(page).unwrap().split('`').step_by(2).collect();
+        for link in prose.split("](").skip(1) {
             let link = link.split_once(')').unwrap().0;
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };

@@ -73,7 +73,12 @@ def collecting(result: str, options: Sequence[str]) -> Iterator[tuple[subprocess
     """Gives prof and its workload's pid, once it samples."""
     with subprocess.Popen([*server.collect("near", result), *options], stderr=subprocess.PIPE, text=True) as prof:
         assert prof.stderr
-        yield prof, next(int(found[1]) for line in prof.stderr if (found := re.search(r"\(pid (\d+)\)", line)))
+        pid = next(int(found[1]) for line in prof.stderr if (found := re.search(r"\(pid (\d+)\)", line)))
+        try:
+            yield prof, pid
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         prof.communicate()
 
 
@@ -83,14 +88,13 @@ def break_once(how: str, after_s: float) -> float:
         time.sleep(after_s)
         used_s = sum(int(it.read_text().split()[0]) for it in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
         if how == "disk full":
-            subprocess.run(["fallocate", "-l", str(os.statvfs("disk").f_bavail * 4096), "disk/ballast"], check=True)
+            subprocess.run(["cp", "/dev/zero", "disk/ballast"], stderr=subprocess.DEVNULL)
             time.sleep(1)
         else:
             agent = parent(pid)
             os.kill({"host killed": prof.pid, "agent killed": agent, "link cut": parent(agent)}[how], signal.SIGKILL)
             prof.wait()
         check(Path(f"/proc/{pid}/exe").exists(), f"{how}: the workload died")
-        os.kill(pid, signal.SIGKILL)
     measure.remove("disk/ballast")
     measure.run(["prof", "finalize", "-r", "disk/result", "--search-dir", "threads"])
     rows = json.loads(measure.output(["prof", "report", "hotspots", "-r", "disk/result", "--format", "json"]))
@@ -118,6 +122,7 @@ def memory(_sshd: int) -> None:
             time.sleep(59)
             agent_mb.append(measure.memory_mb(parent(pid), "RssAnon"))
             host_mb.append(measure.memory_mb(prof.pid, "RssAnon"))
+        prof.wait()
     summary = json.loads(measure.output(["prof", "report", "-r", "long", "--format", "json"]))
     print(
         f"a 10-minute build: {summary['threads']} threads, {summary['samples']} samples, {summary['lost_samples']} lost"
