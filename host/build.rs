@@ -46,7 +46,7 @@ fn variable(name: &str) -> String {
 fn build_native(workspace: &Path, out: &Path) -> PathBuf {
     let target = variable("TARGET");
     let profile = if variable("PROFILE") == "release" { "agent" } else { "agent-dev" };
-    // The outer cargo holds the lock of its own folder. This one lies beside `OUT_DIR`'s parent,
+    // The outer cargo holds the lock of its own folder. This one lies above `OUT_DIR`,
     // so that `cargo check`, `clippy` and `build` share it.
     let build_dir = out.join("../../prof-agent");
     let status = Command::new(variable("CARGO"))

@@ -15,7 +15,7 @@ jobs:
     timeout-minutes: 60
     # The tests need root, perf events, namespaces, and Debian's packages for the emulated boards.
     container:
-      image: rust:1.95-bookworm
+      image: rust:1.100-bookworm
       options: --privileged --init
     steps:
       - uses: actions/checkout@v4
@@ -30,7 +30,7 @@ jobs:
         arch: [x86_64, aarch64, armv7]
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: rustup toolchain install 1.100 --profile minimal && rustup default 1.100
       - run: scripts/build-agents ${{ matrix.arch }}
         env:
           PROF_AGENT_BUILDER: cross
@@ -44,7 +44,7 @@ jobs:
     needs: agents
     runs-on: ubuntu-24.04
     timeout-minutes: 30
-    container: rust:1.95-bookworm
+    container: rust:1.100-bookworm
     steps:
       - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4

@@ -116,7 +116,7 @@ pub fn thread_name(pid: u32, tid: u32) -> Option<OsBytes> {
 
 /// The text of `status`, for [`labelled`]. Empty where the thread is gone.
 pub fn status(tid: u32) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/{tid}/status")).unwrap_or_default()).into_owned()
+    String::from_utf8_lossy_owned(fs::read(format!("/proc/{tid}/status")).unwrap_or_default())
 }
 
 /// The strings of `cmdline` or `environ`.

@@ -35,7 +35,7 @@ fn a_deeper_stack_is_refused() {
     let callers = [&[0][..], &[1; 999_999]].concat();
     let columns: [&[u8]; 14] =
         [&[], &[], &[], &[0], &[0], &[0], &[0], &[1], &[0], &[0xc0, 0x84, 0x3d], &callers, &[1], &[0], &[0]];
-    let head = postcard::to_stdvec(&([0u8; 6], columns.map(<[u8]>::len))).unwrap();
+    let head = postcard::to_vec(&([0u8; 6], columns.map(<[u8]>::len))).unwrap();
     let body = zstd::encode_all(&[head, columns.concat()].concat()[..], 1).unwrap();
     let header = [&[1][..], &(body.len() as u32).to_le_bytes()].concat();
     let crc = crc32fast::hash(&[&header[..], &body].concat()).to_le_bytes();
@@ -86,7 +86,7 @@ fn a_source_file_without_an_end_is_not_read_to_it() {
 #[test]
 fn an_agent_that_announces_a_huge_message_is_dropped_at_once() {
     let sandbox = Sandbox::new();
-    let hello = postcard::to_stdvec(&(0u8, AgentMessage::Hello { protocol: PROTOCOL, pid: 1 })).unwrap();
+    let hello = postcard::to_vec(&(0u8, AgentMessage::Hello { protocol: PROTOCOL, pid: 1 })).unwrap();
     let length = (hello.len() as u32).to_le_bytes();
     sandbox.write("answer", [&b"prof-bootstrap run agent\n"[..], MAGIC, &length, &hello, &[0xff; 4]].concat());
     sandbox.script("target", "cat answer; exec cat > /dev/null");

@@ -29,7 +29,7 @@ impl Terminal {
     }
 
     fn screen(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.screen).unwrap()).into_owned()
+        String::from_utf8_lossy_owned(fs::read(&self.screen).unwrap())
     }
 
     /// Waits for `prompt`, then types `keys`.

@@ -163,5 +163,5 @@ fn power_on(sandbox: &Sandbox, mut qemu: Command) -> Option<String> {
 }
 
 fn console(sandbox: &Sandbox) -> String {
-    String::from_utf8_lossy(&fs::read(sandbox.path("board-console")).unwrap()).into_owned()
+    String::from_utf8_lossy_owned(fs::read(sandbox.path("board-console")).unwrap())
 }

@@ -36,7 +36,7 @@ pub struct JitProcess {
 
 impl JitProcess {
     pub fn capture(pid: u32) -> JitProcess {
-        let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).unwrap_or_default()).into_owned();
+        let status = procfs::status(pid);
         let numbers = |label| -> Vec<u32> {
             let values = procfs::labelled(&status, label).unwrap_or_default().split_ascii_whitespace();
             values.filter_map(|value| value.parse().ok()).collect()

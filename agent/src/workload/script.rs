@@ -32,7 +32,7 @@ pub fn is_shell(program: &Path) -> bool {
 pub fn read(path: &Path) -> Option<String> {
     fs::metadata(path).ok().filter(|file| file.is_file() && file.len() < MAX_BYTES)?;
     let bytes = fs::read(path).ok().filter(|bytes| !bytes.contains(&0))?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    Some(String::from_utf8_lossy_owned(bytes))
 }
 
 /// The calls of the launched script, of `sh SCRIPT` or of `sh -c TEXT`.

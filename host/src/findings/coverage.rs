@@ -66,7 +66,7 @@ pub(super) fn short_run(run: &Run) -> Option<Finding> {
     let message = format!(
         "The run was short: {:.3} s of CPU time {effect}. Give the workload more to do{}.",
         seconds(cpu_ns),
-        faster.map_or(String::new(), |option| format!(", or use {option}"))
+        faster.map_or_default(|option| format!(", or use {option}"))
     );
     Some(Finding::new("short-run", message))
 }

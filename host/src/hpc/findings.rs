@@ -72,7 +72,7 @@ fn mpi_time(mpi: &Mpi, least_s: f64) -> Option<Finding> {
 }
 
 fn on_rank(rank: Option<u32>) -> String {
-    rank.map_or(String::new(), |rank| format!(" on rank {rank}"))
+    rank.map_or_default(|rank| format!(" on rank {rank}"))
 }
 
 fn rank_imbalance(mpi: &Mpi, least_s: f64) -> Option<Finding> {

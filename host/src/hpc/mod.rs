@@ -92,7 +92,7 @@ impl Metrics {
             Some(Analysis::Threading) => {
                 let threading = Threading::new(profile);
                 let has_waited = threading.blocked_s >= LONGEST_START_S;
-                let threading = Some(threading).filter(|_| has_samples || has_waited || !failed);
+                let threading = (has_samples || has_waited || !failed).then_some(threading);
                 metrics.threading = Some(Measured(threading.ok_or_else(|| too_short.to_owned())));
             }
             Some(Analysis::HpcPerformance) => {

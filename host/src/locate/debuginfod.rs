@@ -106,8 +106,7 @@ impl Debuginfod {
     fn download(&self, url: &str, into: &mut File) -> Result<u64, ureq::Error> {
         let agent = self.agent.get_or_init(|| {
             let seconds = |name| Some(Duration::from_secs(setting(name).min(u32::MAX.into())));
-            #[expect(deprecated, reason = "it lacks post-quantum keys, but the alternative takes minutes to build")]
-            let cryptography = Arc::new(rustls::crypto::ring::default_provider());
+            let cryptography = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
             let config = ureq::Agent::config_builder()
                 .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(cryptography).build())
                 .user_agent(concat!("prof/", env!("CARGO_PKG_VERSION")))

@@ -101,7 +101,7 @@ fn kind_name(kind: WaitKind) -> &'static str {
 fn waits(threading: &Threading) -> Section<'_> {
     let kinds = threading.wait_kinds.iter().filter(|it| it.kind != WaitKind::Preempted);
     let kinds = kinds.map(|it| format!("{} {:.3} s", kind_name(it.kind), it.seconds));
-    let kinds = kinds.reduce(|all, next| all + ", " + &next).map_or(String::new(), |all| format!(" ({all})"));
+    let kinds = kinds.reduce(|all, next| all + ", " + &next).map_or_default(|all| format!(" ({all})"));
     let preempted = threading.preempted_s.map(|seconds| format!("{seconds:.3} s, ready to run but without a CPU"));
     let rows = threading.top_waits.iter().map(|wait| {
         let call = Cell::function(wait.call.as_deref().unwrap_or_default());

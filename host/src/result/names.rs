@@ -86,7 +86,7 @@ impl<'a> Counter<'a> {
     fn number_of(&self, name: &str) -> Option<u32> {
         let all = [Analysis::Hotspots, Analysis::AdvancedHotspots, Analysis::Threading, Analysis::HpcPerformance];
         all.into_iter().find_map(|analysis| {
-            let digits = name.strip_prefix(&fill(self.prefix, analysis))?.strip_suffix(&fill(self.suffix, analysis))?;
+            let digits = name.strip_circumfix(&fill(self.prefix, analysis), &fill(self.suffix, analysis))?;
             digits.parse().ok().filter(|_| digits.len() >= self.digits)
         })
     }

@@ -193,7 +193,7 @@ impl<'a> Naming<'_, 'a> {
     fn bounds(&self, address: u64) -> Option<Range<u64>> {
         let files = self.elf.files;
         let tables = self.tables.get_or_init(|| {
-            let debug = Some(files.richest.clone()).filter(|_| self.elf.richest.has_section(".debug_frame"));
+            let debug = self.elf.richest.has_section(".debug_frame").then(|| files.richest.clone());
             [debug, files.code.clone()].map(|file| file.filter(|_| !self.elf.richest.is_relocatable()).map(Tables::new))
         });
         tables.iter().flatten().find_map(|tables| tables.function_at(address))

@@ -7,7 +7,7 @@ use super::functions::Alias;
 
 /// A line of `START SIZE REST`, with both numbers in hex.
 fn parse_line(line: &[u8]) -> Option<(Range<u64>, &[u8])> {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    let line = line.trim_prefix("\u{feff}".as_bytes());
     let (start, rest) = leading_number(line)?;
     let (size, rest) = leading_number(rest)?;
     Some((start..start.checked_add(size)?, rest.trim_ascii())).filter(|(_, rest)| !rest.is_empty())

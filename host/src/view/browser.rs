@@ -14,7 +14,7 @@ fn variable(name: &str) -> Option<String> {
 pub fn port_forward(port: u16) -> Option<String> {
     variable("SSH_CONNECTION")?;
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let user = variable("USER").map_or_else(String::new, |user| format!("{user}@"));
+    let user = variable("USER").map_or_default(|user| format!("{user}@"));
     Some(format!("ssh -N -L {port}:127.0.0.1:{port} {}", ui::shell_word(user + &host)))
 }
 

@@ -29,7 +29,7 @@ fn a_hash_survives_stripping_and_tells_builds_apart() {
             "for n in a b; do cc -g -O2 -fuse-ld={linker} -Wl,--build-id=none $n.c -o $n; done; strip a -o stripped"
         ));
         let id = identity(&read("a")).unwrap();
-        assert!(matches!(id, Identity::Hash(_)));
+        std::assert_matches!(id, Identity::Hash(_));
         assert_eq!(identity(&read("stripped")).unwrap(), id, "{linker}");
         assert!(has_identity(&read("stripped"), &id) && !has_identity(&read("b"), &id), "{linker}");
     }

@@ -48,7 +48,7 @@ fn x86(mnemonic: &str, operands: &str) -> Option<Width> {
     if starts_with_any(mnemonic, X87) {
         return Some(Width::Double);
     }
-    let mnemonic = mnemonic.strip_prefix('v').unwrap_or(mnemonic);
+    let mnemonic = mnemonic.trim_prefix('v');
     let (operation, kind) = mnemonic.split_at_checked(mnemonic.len().checked_sub(2)?)?;
     Some(match kind {
         _ if !starts_with_any(operation, X86) => return None,

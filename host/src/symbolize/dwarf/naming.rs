@@ -101,7 +101,7 @@ impl<'u, 'd> Namer<'u, 'd> {
             return Some(String::from_utf8_lossy(symbol).into_owned());
         }
         // glibc calls its own functions through aliases with this prefix.
-        let plain = String::from_utf8_lossy(recorded.strip_prefix(b"__GI_").unwrap_or(&recorded)).into_owned();
+        let plain = String::from_utf8_lossy(recorded.trim_prefix(b"__GI_")).into_owned();
         Some(if linkage_name.is_some() { plain } else { self.qualifier(die, budget) + &plain })
     }
 

@@ -286,7 +286,7 @@ mod tests {
         writer.write_all(b"half").unwrap();
         left.drain(Duration::from_secs(60));
         cable.shutdown(std::net::Shutdown::Both).unwrap();
-        assert!(matches!(received.recv().unwrap(), Err(LinkDown::Closed)));
+        std::assert_matches!(received.recv().unwrap(), Err(LinkDown::Closed));
         let mut read = Vec::new();
         let error = right.reader(Stream::Fetch).read_to_end(&mut read).unwrap_err();
         assert_eq!((&read[..], error.kind()), (&b"half"[..], io::ErrorKind::NotConnected));

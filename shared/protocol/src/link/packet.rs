@@ -40,7 +40,8 @@ pub(super) enum Packet<M> {
 
 impl<M: Serialize> Packet<M> {
     pub(super) fn encode(&self) -> io::Result<Vec<u8>> {
-        let mut bytes = postcard::to_extend(self, vec![0; 4]).map_err(io::Error::other)?;
+        let mut bytes = vec![0; 4];
+        postcard::to_extend(self, &mut bytes).map_err(io::Error::other)?;
         let length = checked_length(bytes.len() - 4)? as u32;
         bytes[..4].copy_from_slice(&length.to_le_bytes());
         Ok(bytes)

@@ -84,7 +84,7 @@ impl Chunk {
 
     pub fn pack(mut self) -> io::Result<Vec<u8>> {
         self.head.column_bytes = self.columns.each_ref().map(|column| column.len() as u32);
-        let head = postcard::to_stdvec(&self.head).map_err(io::Error::other)?;
+        let head = postcard::to_vec(&self.head).map_err(io::Error::other)?;
         let mut zstd = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?;
         // Knowing the size, zstd allocates kilobytes and not megabytes.
         zstd.set_pledged_src_size(Some((head.len() + self.column_bytes()) as u64))?;

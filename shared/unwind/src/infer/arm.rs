@@ -13,16 +13,16 @@ const ALWAYS: u32 = 0xe;
 /// Tells ARM code from Thumb code at a word boundary: most ARM instructions have the condition "always".
 pub(super) fn looks_like_arm(before: &[u8], after: &[u8]) -> bool {
     // Floating-point instructions of Thumb's that straddle words look the same, so they do not count.
-    let is_typical = |word: &[u8]| matches!(word[3], 0xe0..=0xe5 | 0xea | 0xeb);
-    let is_atypical = |word: &[u8]| matches!(word[3], 0x18..=0x19 | 0x1c..=0x2e | 0x40..=0x47 | 0x60..=0x69 | 0x90..=0x99 | 0xb0..=0xb9 | 0xbc..=0xbf | 0xd0..=0xd9 | 0xf0..=0xf1 | 0xf6..=0xff);
-    let score = |words: &mut dyn Iterator<Item = &[u8]>| -> i32 {
+    let is_typical = |word: &[u8; 4]| matches!(word[3], 0xe0..=0xe5 | 0xea | 0xeb);
+    let is_atypical = |word: &[u8; 4]| matches!(word[3], 0x18..=0x19 | 0x1c..=0x2e | 0x40..=0x47 | 0x60..=0x69 | 0x90..=0x99 | 0xb0..=0xb9 | 0xbc..=0xbf | 0xd0..=0xd9 | 0xf0..=0xf1 | 0xf6..=0xff);
+    let score = |words: &mut dyn Iterator<Item = &[u8; 4]>| -> i32 {
         let weights = [8, 7, 6, 5, 4, 3, 3, 2, 2, 2, 1, 1, 1, 1, 1, 1];
         words
             .zip(weights)
             .map(|(word, weight)| weight * (i32::from(is_typical(word)) - i32::from(is_atypical(word))))
             .sum()
     };
-    score(&mut before.rchunks_exact(4)) + score(&mut after.chunks_exact(4)) > 0
+    score(&mut before.as_rchunks().1.iter().rev()) + score(&mut after.as_chunks().0.iter()) > 0
 }
 
 pub(super) fn is_conditional(code: &[u8]) -> bool {
