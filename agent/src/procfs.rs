@@ -155,12 +155,22 @@ pub fn descendants(root: u32) -> Vec<Stat> {
 
 /// The user and system time of all CPUs since boot, in nanoseconds.
 pub fn machine_times() -> (u64, u64) {
+    let [user, nice, system, _idle, _iowait, irq, softirq, _steal] = cpu_times();
+    (user + nice, system + irq + softirq)
+}
+
+/// For how long a hypervisor has kept the machine's CPUs from running, in all.
+pub fn stolen_ns() -> u64 {
+    let [.., steal] = cpu_times();
+    steal
+}
+
+/// The first line of `/proc/stat`, in nanoseconds.
+fn cpu_times() -> [u64; 8] {
     let text = fs::read_to_string("/proc/stat").unwrap_or_default();
-    let ticks: Vec<u64> = text.split_ascii_whitespace().skip(1).map_while(|field| field.parse().ok()).collect();
+    let mut ticks = text.split_ascii_whitespace().skip(1).map_while(|field| field.parse::<u64>().ok());
     let tick_ns = SECOND_NS / rustix::param::clock_ticks_per_second().max(1);
-    let sum = |fields: &[usize]| fields.iter().filter_map(|&field| ticks.get(field)).sum::<u64>() * tick_ns;
-    // user and nice; system, irq and softirq
-    (sum(&[0, 1]), sum(&[2, 5, 6]))
+    std::array::from_fn(|_| ticks.next().unwrap_or(0) * tick_ns)
 }
 
 /// Which file a mapping has.

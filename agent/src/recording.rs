@@ -26,6 +26,7 @@ pub struct Recording {
     pub start: Box<Start>,
     link: AgentLink,
     whole_system: bool,
+    stolen_before_ns: u64,
     flush_every_ns: u64,
     next_flush_ns: u64,
 }
@@ -69,7 +70,17 @@ impl Recording {
         let flush_every_ns = (u64::from(ranks) * FLUSH_EVERY_NS_A_RANK).clamp(FLUSH_EVERY_NS, MAX_FLUSH_EVERY_NS);
         // Ranks start together, and should not write together.
         let next_flush_ns = start_ns + flush_every_ns - u64::from(rank) * FLUSH_EVERY_NS_A_RANK % flush_every_ns;
-        Recording { sampler, stream, meter, start, link: link.clone(), whole_system, flush_every_ns, next_flush_ns }
+        Recording {
+            sampler,
+            stream,
+            meter,
+            start,
+            link: link.clone(),
+            whole_system,
+            stolen_before_ns: procfs::stolen_ns(),
+            flush_every_ns,
+            next_flush_ns,
+        }
     }
 
     /// Tells the host, once the workload runs.
@@ -128,8 +139,12 @@ impl Recording {
         self.sampler.finish(&mut self.stream);
         self.stream.stop_waiting_for_tables(u64::MAX);
         let mut totals = Totals { elapsed_ns: elapsed.elapsed_ns, paused_ns: elapsed.paused_ns, ..self.totals() };
-        // The kernel splits CPU time by ticks, so only the proportion is taken from there.
         let (user_ns, system_ns) = self.meter.used_until(self.times(subject, living));
+        // Perf's clocks run on while a hypervisor has the CPU. The scheduler's count does not, but misses
+        // children that nobody waited for.
+        let stolen_ns = procfs::stolen_ns().saturating_sub(self.stolen_before_ns);
+        totals.cpu_time_ns -= totals.cpu_time_ns.saturating_sub(user_ns + system_ns).min(stolen_ns);
+        // The kernel splits CPU time by ticks, so only the proportion is taken from there.
         let system_share = (user_ns + system_ns > 0).then(|| system_ns as f64 / (user_ns + system_ns) as f64);
         totals.system_time_ns = system_share.map(|share| (share * totals.cpu_time_ns as f64) as u64);
         let children_ns = (user_ns + system_ns).saturating_sub(totals.cpu_time_ns);

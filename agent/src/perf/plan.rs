@@ -15,7 +15,11 @@ const MAX_STACK_BYTES: u64 = 65_528;
 const MIN_STACK_BYTES: u64 = 4096;
 /// A ring should hold this much time. A larger one takes longer to allocate.
 const WANTED_RING_NS: u64 = 60 * MILLISECOND_NS;
-/// Where it cannot, stack copies shrink until it holds this much.
+/// A hypervisor can hold the agent's CPU up for a tenth of a second or two, while the workload's runs on. Rings
+/// grow to last through that, as far as they stay this small in all.
+const STALL_NS: u64 = 250 * MILLISECOND_NS;
+const MAX_BYTES_FOR_STALLS: u64 = 64 << 20;
+/// Where memory is short, stack copies shrink until a ring holds this much.
 const NEEDED_RING_NS: u64 = 16 * MILLISECOND_NS;
 /// Faults and switches come in bursts, of which a ring should hold this many.
 const BURST_SAMPLES: u64 = 512;
@@ -112,9 +116,11 @@ impl Plan {
         let is_threading = request.sampling.analysis == Analysis::Threading;
         // Among hundreds of busy threads, the agent waits long for its turn.
         let may_be_crowded = is_threading || request.sampling.analysis == Analysis::HpcPerformance;
+        let ring_for = |span_ns: u64| (MAX_STACK_BYTES * span_ns.div_ceil(interval_ns).max(8)).next_power_of_two();
+        let for_stalls = ring_for(STALL_NS).min(MAX_BYTES_FOR_STALLS / cpu_count / u64::from(request.sharers));
         let wanted_ring = match may_be_crowded || !sources.is_empty() {
             true => MAX_RING_BYTES,
-            false => (MAX_STACK_BYTES * WANTED_RING_NS.div_ceil(interval_ns).max(8)).next_power_of_two(),
+            false => ring_for(WANTED_RING_NS).max(for_stalls),
         };
         let share = MAX_BYTES_IN_ALL_RINGS / cpu_count / u64::from(request.sharers);
         let wanted = (wanted_ring.min(MAX_RING_BYTES) * 5 / 4).min(share);
@@ -254,10 +260,10 @@ impl Plan {
         if self.inheritance == 0 && kind == abi::TYPE_SOFTWARE {
             attr.flags |= flag::EXCLUDE_IDLE;
         }
-        // Waking rarely is cheap, but must leave time to drain the ring.
-        let holds_ns = self.ring_bytes() as u64 / self.stack_bytes() * self.interval_ns;
-        attr.wakeup_watermark =
-            self.ring_bytes() as u32 / if holds_ns >= WANTED_RING_NS && !has_company { 3 } else { 4 };
+        // Waking rarely is cheap, but must leave time to drain the ring, and to stop a thread whose stack was cut.
+        let wanted_bytes = self.stack_bytes() * WANTED_RING_NS.div_ceil(self.interval_ns).max(8) / 3;
+        let quarter = self.ring_bytes() as u64 / 4;
+        attr.wakeup_watermark = if has_company { quarter } else { wanted_bytes.min(quarter) } as u32;
         if self.has(Feature::StackCopies) {
             attr.sample_type |= field::USER_REGISTERS | field::USER_STACK;
             // Newer kernels refuse an ordinary user who leaves kernel call chains on.
