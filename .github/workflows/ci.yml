@@ -19,7 +19,6 @@ jobs:
       options: --privileged --init
     steps:
       - uses: actions/checkout@v4
-      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: scripts/test
 
   agents:
