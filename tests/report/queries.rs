@@ -227,9 +227,12 @@ fn waits_and_counts_stay_apart_from_cpu_time() {
         milliseconds(&sandbox.report("hotspots --metric preempted"), "function", "self_s"),
         expected(&[("compute", 20)])
     );
-    // The two naps start at 0.300 and 0.301 s.
-    let clipped = sandbox.report("hotspots --metric blocked --time-filter 0.4:0.45 --group-by thread,function");
-    assert_eq!(milliseconds(&clipped, "function", "self_s"), expected(&[("nap", 100)]));
+    // The two naps end at 0.300 and 0.301 s.
+    for (span, naps) in [("0.1:0.15", &[("nap", 100)][..]), ("0.29:", &[("nap", 21)]), ("0.4:0.45", &[])] {
+        let rows =
+            sandbox.report(&format!("hotspots --metric blocked --time-filter {span} --group-by thread,function"));
+        assert_eq!(milliseconds(&rows, "function", "self_s"), expected(naps), "{span}");
+    }
     assert_eq!(sandbox.summary()["wait_time_s"], 0.62);
     assert_eq!(sandbox.stacks().total(), 300);
     assert_eq!(sandbox.report("hotspots --metric page-faults")[0]["self_count"], 100);

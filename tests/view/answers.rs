@@ -53,10 +53,13 @@ fn a_wait_covers_the_time_that_it_lasted() {
     let sandbox = Sandbox::new();
     Recording::save_all(&job(), &sandbox, "r");
     let question = json!({"scope": {}, "key": "rank", "window": "0.1:0.5", "buckets": 4});
-    let timeline = Viewer::start(&sandbox).ask("timeline", question);
+    let viewer = Viewer::start(&sandbox);
+    let timeline = viewer.ask("timeline", question);
     assert_eq!(timeline["layers"], json!(["cpu", "blocked"]));
     assert_eq!(timeline["lanes"][0]["amounts"][1], json!([0, 100 * MS, 100 * MS, 100 * MS]));
     assert_eq!(timeline["lanes"][1]["amounts"], json!([vec![100 * MS; 4], vec![0; 4]]));
+    let dragged = json!({"metric": "blocked", "time": "0.1:0.5"});
+    assert_eq!(flame(&viewer, &dragged, false, &json!([]), 1000)["whole"], 300 * MS);
 }
 
 #[test]

@@ -75,8 +75,7 @@ pub(super) fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()
     };
     let interval = metric.interval(profile);
     selection.for_each_sample(|sample, cost| {
-        let time =
-            Timestamp::from_nanos_since_reference(meta.tick_ns.saturating_mul(columns.sample_time[sample].into()));
+        let time = Timestamp::from_nanos_since_reference(selection.time_of(&columns, sample));
         let thread = columns.tracks[columns.sample_track[sample] as usize].thread;
         let handle = converter.thread(thread);
         let stack = converter.stack(thread, handle, columns.sample_stack[sample]);

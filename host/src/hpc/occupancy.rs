@@ -99,12 +99,12 @@ pub(super) fn busy_spans<G: Hash + Eq>(
     group_of_stream: impl Fn(u32) -> G,
     counts_stack: impl Fn(u32) -> bool,
 ) -> FxHashMap<(G, u32), Vec<Span>> {
-    let (columns, tick_ns) = (selection.profile().columns(), selection.profile().meta().tick_ns);
+    let columns = selection.profile().columns();
     let mut cpus: FxHashMap<_, Vec<Span>> = FxHashMap::default();
     selection.for_each_sample(|sample, cost| {
         if counts_stack(columns.sample_stack[sample]) {
             let thread = &columns.threads[columns.tracks[columns.sample_track[sample] as usize].thread as usize];
-            let start_ns = u64::from(columns.sample_time[sample]).saturating_mul(tick_ns).saturating_sub(cost.amount);
+            let start_ns = selection.span_of(&columns, sample).start;
             let spans = cpus.entry((group_of_stream(thread.stream), columns.sample_cpu[sample])).or_default();
             spans.push((start_ns, start_ns.saturating_add(cost.amount)));
         }

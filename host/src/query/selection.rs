@@ -129,7 +129,7 @@ impl Selection {
     fn is_in_time(&self, columns: &Columns, sample: usize) -> bool {
         match self.clips_waits {
             true => self.wait_in_time(columns, sample) > 0,
-            false => self.span_ns.contains(&self.tick_ns.saturating_mul(columns.sample_time[sample].into())),
+            false => self.span_ns.contains(&self.time_of(columns, sample)),
         }
     }
 
@@ -138,11 +138,23 @@ impl Selection {
         Cost { amount: if self.clips_waits { self.wait_in_time(columns, sample) } else { amount }, samples: 1 }
     }
 
-    /// A wait starts at its time and lasts its amount. This is the part within the time filter.
     fn wait_in_time(&self, columns: &Columns, sample: usize) -> u64 {
-        let start = self.tick_ns.saturating_mul(columns.sample_time[sample].into());
-        let end = start.saturating_add(columns.sample_amount[sample]);
-        end.min(self.span_ns.end).saturating_sub(start.max(self.span_ns.start))
+        let span = self.span_of(columns, sample);
+        span.end.saturating_sub(span.start)
+    }
+
+    /// In nanoseconds since the run started.
+    #[inline]
+    pub fn time_of(&self, columns: &Columns, sample: usize) -> u64 {
+        self.tick_ns.saturating_mul(columns.sample_time[sample].into())
+    }
+
+    /// A sample of time is taken at the end of the span that it stands for. A wait's is cut to the time filter.
+    #[inline]
+    pub fn span_of(&self, columns: &Columns, sample: usize) -> Range<u64> {
+        let end = self.time_of(columns, sample);
+        let start = end.saturating_sub(columns.sample_amount[sample]);
+        if self.clips_waits { start.max(self.span_ns.start)..end.min(self.span_ns.end) } else { start..end }
     }
 
     /// A location's frames as this query sees them, outermost first.

@@ -50,9 +50,9 @@ impl Selection {
                 let (thread, cpu) = sorter.buckets[group];
                 sorted_lanes.push(lane_of.get(&GroupId::Sampled { frame: NONE, thread, cpu }).copied());
             }
-            let end = u64::from(columns.sample_time[sample]).saturating_mul(meta.tick_ns);
-            let start = if is_time { end.saturating_sub(cost.amount) } else { end };
-            axis.spread(start..end, cost.amount, |bucket, amount| {
+            let instant = || self.time_of(&columns, sample);
+            let span = if is_time { self.span_of(&columns, sample) } else { instant()..instant() };
+            axis.spread(span, cost.amount, |bucket, amount| {
                 timeline.all[bucket] += amount;
                 if let Some(lane) = sorted_lanes[group] {
                     timeline.lanes[lane][bucket] += amount;
