@@ -105,13 +105,15 @@ fn collapse(name: &str, (open, close): (char, char), keep: usize, filler: Option
     // For each open bracket, whether it counts. Rust's `<T as Trait>::f` and `(anonymous namespace)` do not.
     let mut brackets = Vec::new();
     let mut depth = 0;
+    // All that precedes the current run of brackets and `=`.
+    let mut stem = "";
     for (index, c) in name.char_indices() {
         let (before, rest) = name.split_at(index);
+        if !before.ends_with([open, close, '=']) {
+            stem = before;
+        }
         let in_operator = (c == open || c == close)
-            && (before.trim_end_matches([open, close, '=']).ends_with("operator")
-                && before.len() > 7
-                && !before.ends_with("operator()")
-                || c == '>' && before.ends_with('-'));
+            && (stem.ends_with("operator") && !before.ends_with("operator()") || c == '>' && before.ends_with('-'));
         let hidden_before = depth > keep;
         if c == open && !in_operator {
             let counts = index > 0 && !rest.starts_with("(anonymous") && !rest.starts_with("<impl ");
@@ -152,6 +154,11 @@ mod tests {
         assert_eq!(shorten("Less<Something>::operator()(Something, Something)", 30), "Less<…>::operator()(…)");
         assert_eq!(shorten("<Vec<(u32, fn() -> u64)> as Drop>::drop", 30), "<Vec<…> as Drop>::drop");
         assert_eq!(shorten("(anonymous namespace)::run(int, int, int)", 30), "(anonymous namespace)::run(…)");
+    }
+
+    #[test]
+    fn a_name_of_brackets_alone_is_shortened() {
+        assert_eq!(shorten(&format!("f{}{}", "<".repeat(30_000), ">".repeat(30_000)), 5), "f<…>");
     }
 
     #[test]
