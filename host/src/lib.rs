@@ -22,6 +22,7 @@ pub mod query;
 mod regular;
 pub mod report;
 pub mod result;
+pub mod summary;
 pub mod symbolize;
 pub mod transport;
 pub mod ui;

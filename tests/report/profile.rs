@@ -4,7 +4,8 @@ use std::fs;
 use std::process::{Output, Stdio};
 
 use prof::profile::Profile;
-use prof::query::{Direction, Key, Pruning, Query, Selection, Summary};
+use prof::query::{Direction, Key, Pruning, Query, Selection};
+use prof::summary::Summary;
 use serde_json::Value;
 
 use super::{expected, milliseconds};

@@ -192,7 +192,7 @@ fn summarize(job: &Job, result: &ResultDir, later: &str) -> Result<()> {
     if job.auto_finalize {
         report::write_summary(&finalize::run(result, &job.finalize)?, &mut summary)?;
     } else {
-        report::write_unfinalized_summary(result, &mut summary)?;
+        report::write_unfinalized_summary(&finalize::survey(result)?, &mut summary)?;
     }
     let _ = io::Write::write_all(&mut io::stderr(), &summary);
     if !job.auto_finalize {

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use prof_protocol::Identity;
 use prost::Message;
 
 use crate::numbering::Numbering;
@@ -211,15 +210,12 @@ fn locations(selection: &Selection, used: &[bool], strings: &mut Strings) -> (Ve
 }
 
 fn mappings(profile: &profile::Profile, strings: &mut Strings) -> Vec<Mapping> {
-    let mapping = |(id, info): (u32, &profile::ModuleInfo)| {
-        let build_id = info.module.identity.as_ref().filter(|it| matches!(it, Identity::BuildId(_)));
-        Mapping {
-            id,
-            memory_limit: u64::MAX,
-            filename: strings.index(&info.module.path.lossy()),
-            build_id: strings.index(&build_id.map(Identity::to_string).unwrap_or_default()),
-            has_functions: true,
-        }
+    let mapping = |(id, info): (u32, &profile::ModuleInfo)| Mapping {
+        id,
+        memory_limit: u64::MAX,
+        filename: strings.index(&info.module.path.lossy()),
+        build_id: strings.index(&info.build_id().unwrap_or_default()),
+        has_functions: true,
     };
     (1..).zip(&profile.meta().modules).map(mapping).collect()
 }

@@ -3,6 +3,7 @@
 //! Streams are read one after another into one tree of distinct stacks, while the samples go to a
 //! spill file. Each distinct address is then named once. So memory grows with the stacks alone.
 
+mod arithmetic;
 mod events;
 mod merge;
 mod names;
@@ -22,7 +23,6 @@ use prof_protocol::Module;
 use prof_protocol::raw::{Decoder, LocationId, TICK_NS};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::hpc::vectors::Survey;
 use crate::locate::{Finder, SearchDirs};
 use crate::numbering::Numbering;
 use crate::profile::{Meta, Profile, Run, Unreadable, Writer};
@@ -86,7 +86,7 @@ pub fn run(result: &ResultDir, options: &Options) -> Result<Profile> {
     let tree = tree.into_sorted();
     tree.weigh_modules(&tables.locations, &mut tables.modules);
     let truncations = tree.truncations(&sites, &tables.locations);
-    let arithmetic = Survey::new(&run, tree.weighed_leaves(), &tables.locations, &tables.modules, &symbolizer);
+    let arithmetic = arithmetic::survey(&run, tree.weighed_leaves(), &tables.locations, &tables.modules, &symbolizer);
     let (events, scales) = events::merge(&run, &tracks);
     // Sample times are 32 bits wide, so a run of more than five days gets coarser ones.
     let tick_ns = run.elapsed_ns().unwrap_or(0).div_ceil(u32::MAX.into()).max(1).next_multiple_of(TICK_NS);

@@ -5,13 +5,13 @@
 mod completeness;
 mod coverage;
 mod stacks;
+mod symbols;
 
 use prof_protocol::Finding;
 use rustc_hash::FxHashMap;
 
 use crate::profile::{Profile, Run};
-use crate::query::module_rows;
-use crate::report::symbols;
+pub use symbols::lacking_symbols;
 
 pub const INCOMPLETE: &str = "incomplete-result";
 pub const IMPORTED: &str = "imported";
@@ -46,7 +46,7 @@ pub fn has_failed(findings: &[Finding]) -> bool {
 
 pub fn of_profile(profile: &Profile) -> Vec<Finding> {
     let mut findings = of_run(profile.run());
-    findings.extend(symbols::finding(&module_rows(profile), profile.run().weight()));
+    findings.extend(symbols::missing(profile.meta()));
     findings.extend(stacks::truncated(profile.meta()));
     findings
 }

@@ -1,6 +1,7 @@
 //! Whose code a location is: the program's, or that of a runtime or library under it.
 
 use crate::profile::{Columns, Function};
+use crate::symbolize::starts_with_any;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -80,10 +81,6 @@ const SYSTEM_CALLS: &[&str] = &[
     "waitpid",
     "sem_wait",
 ];
-
-pub(super) fn starts_with_any(name: &str, starts: &[&str]) -> bool {
-    starts.iter().any(|start| name.starts_with(start))
-}
 
 /// Whether a compiler made the function from the body of a parallel region.
 pub(super) fn is_outlined(name: &str) -> bool {

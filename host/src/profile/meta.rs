@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use prof_protocol::{End, Finding, Module, Start, Totals, Unit};
+use prof_protocol::{End, Finding, Identity, Module, Start, Totals, Unit};
 use serde::{Deserialize, Serialize};
 
-use super::MAX_TOTAL;
-use crate::hpc::vectors::Survey;
+use super::{MAX_TOTAL, Survey};
 use crate::symbolize::ModuleStatus;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,6 +47,13 @@ pub struct ModuleInfo {
     pub unnamed_weight: u64,
     /// Of the samples with unnamed code of this module anywhere in their stack.
     pub affected_weight: u64,
+}
+
+impl ModuleInfo {
+    /// In hex.
+    pub fn build_id(&self) -> Option<String> {
+        self.module.identity.as_ref().filter(|id| matches!(id, Identity::BuildId(_))).map(Identity::to_string)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The profile: what finalizing makes and every query reads. `docs/result-format.md` describes the file.
 
+mod arithmetic;
 mod columns;
 mod file;
 mod meta;
@@ -7,6 +8,7 @@ mod tree;
 
 use std::sync::Arc;
 
+pub use arithmetic::{Block, Survey, Width};
 pub use columns::*;
 pub use file::{Unreadable, Writer};
 pub use meta::*;

@@ -4,7 +4,6 @@
 //! [groups](Selection::groups), call [trees](Selection::tree), a [timeline](Selection::timeline), and a
 //! function's [lines](Selection::source) and [instructions](Selection::assembly). A selection owns what it
 //! needs and does its heavy work once, on first use, so keep it while the query stays the same.
-//! [`Summary`] describes the whole run.
 
 pub mod annotate;
 mod diff;
@@ -14,7 +13,6 @@ mod key;
 pub mod name;
 mod search;
 mod selection;
-mod summary;
 mod timeline;
 mod tree;
 mod walk;
@@ -30,7 +28,6 @@ pub use groups::{Group, GroupId};
 pub use key::{Field, Key, Value};
 pub use search::{finder, search_functions};
 pub use selection::Selection;
-pub use summary::{HotFunction, Summary, module_rows};
 pub use timeline::{Mark, Timeline};
 pub use tree::{Direction, Pruning, TreeRow};
 

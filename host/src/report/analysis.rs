@@ -2,8 +2,6 @@
 
 use std::io;
 
-use serde::Serialize;
-
 use super::table::{Cell, Table};
 use super::{Format, Output};
 use crate::hpc::counters::CounterMetrics;
@@ -19,15 +17,15 @@ const MAX_RANKS: usize = 8;
 const NAME_WIDTH: usize = 40;
 
 /// Labelled lines, then a table, under a title.
-#[derive(Default, Serialize)]
-pub struct Section<'a> {
-    pub title: String,
-    pub lines: Vec<(&'static str, String)>,
-    pub headings: Vec<&'static str>,
-    pub rows: Vec<Vec<Cell<'a>>>,
+#[derive(Default)]
+struct Section<'a> {
+    title: String,
+    lines: Vec<(&'static str, String)>,
+    headings: Vec<&'static str>,
+    rows: Vec<Vec<Cell<'a>>>,
 }
 
-pub fn sections(metrics: &Metrics) -> Vec<Section<'_>> {
+fn sections(metrics: &Metrics) -> Vec<Section<'_>> {
     let mut sections = Vec::new();
     if let Some(threading) = &metrics.threading {
         sections.push(section("Waits", threading, waits));

@@ -1,13 +1,13 @@
 //! Reports for the terminal, spreadsheets and scripts. Each turns a query's answer into a [`Table`](table::Table).
 
-pub mod analysis;
+mod analysis;
 mod annotate;
 mod diff;
 mod hotspots;
 mod output;
 mod summary;
-pub mod symbols;
-pub mod table;
+mod symbols;
+mod table;
 mod trees;
 
 use std::io::Write;
@@ -19,12 +19,12 @@ pub use diff::diff;
 pub use hotspots::{hotspots, hw_events};
 pub use output::{Format, Output};
 pub use summary::{TOP_FUNCTIONS, figures, setting, summary};
+pub use symbols::symbols;
 pub use trees::{callstacks, top_down};
 
-use crate::finalize;
-use crate::profile::Profile;
-use crate::query::{Query, Selection, Summary};
-use crate::result::ResultDir;
+use crate::profile::{Profile, Run};
+use crate::query::{Query, Selection};
+use crate::summary::Summary;
 
 /// The text summary, as wide as the terminal on stderr.
 pub fn write_summary(profile: &Profile, out: &mut dyn Write) -> Result<()> {
@@ -33,6 +33,6 @@ pub fn write_summary(profile: &Profile, out: &mut dyn Write) -> Result<()> {
 }
 
 /// As much of the summary as needs no symbols.
-pub fn write_unfinalized_summary(result: &ResultDir, out: &mut dyn Write) -> Result<()> {
-    summary(&Summary::of_run(&finalize::survey(result)?), None, &mut Output::text(out, Some(console::Term::stderr())))
+pub fn write_unfinalized_summary(run: &Run, out: &mut dyn Write) -> Result<()> {
+    summary(&Summary::of_run(run), None, &mut Output::text(out, Some(console::Term::stderr())))
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::table::{Cell, Table};
 use super::{Format, Output, analysis, symbols};
 use crate::profile::Profile;
-use crate::query::{HotFunction, Summary, module_rows};
+use crate::summary::{HotFunction, Summary};
 use crate::ui;
 
 pub const TOP_FUNCTIONS: usize = 10;
@@ -76,7 +76,7 @@ fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io
         }
     }
     if let Some(profile) = profile {
-        symbols::write_missing(&module_rows(profile), profile.run().weight(), profile.result_path(), output)?;
+        symbols::write_missing(profile, output)?;
     }
     Ok(())
 }

@@ -1,7 +1,8 @@
-//! Gives addresses their functions, inlined frames, files and lines.
+//! Gives addresses their functions, inlined frames, files and lines, and reads the code at them.
 
 mod companions;
 mod demangle;
+mod disassemble;
 mod dwarf;
 mod elf;
 mod explain;
@@ -26,11 +27,12 @@ use prof_protocol::{Module, ModuleKind};
 
 use self::companions::Referred;
 use self::demangle::{demangle, split_version, without_clone_suffix};
+pub use self::disassemble::{Instruction, disassemble};
 pub use self::dwarf::{holds_split_unit, split_units};
 use self::elf::{Elf, Files};
 use self::explain::Outcome;
 use self::names::Description;
-pub use self::names::{Frame, ModuleNames, Place, SourceFile, bounded_name};
+pub use self::names::{Frame, ModuleNames, Place, SourceFile, bounded_name, starts_with_any};
 use self::space::Space;
 pub use self::status::{ModuleStatus, Status};
 use crate::locate::{Finder, Found, Located, SearchDirs, Trail};

@@ -21,6 +21,10 @@ pub fn bounded_name(name: &[u8]) -> Cow<'_, str> {
     }
 }
 
+pub fn starts_with_any(name: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| name.starts_with(start))
+}
+
 #[derive(Clone, Debug)]
 pub struct ModuleNames {
     /// One for each address that was asked about, in the same order.

@@ -11,9 +11,10 @@ use anyhow::{Result, bail};
 use super::finalize::ProfileArgs;
 use crate::locate::SearchDirs;
 use crate::query::annotate::SourceFiles;
-use crate::query::{Filter, Key, Subject, Summary, module_rows};
+use crate::query::{Filter, Key, Subject};
 use crate::query::{Selection, name};
-use crate::report::{self, Format, symbols};
+use crate::report::{self, Format};
+use crate::summary::Summary;
 use crate::symbolize::Symbolizer;
 use shared::{QueryArgs, TableArgs};
 
@@ -92,9 +93,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Report::Hotspots => report::hotspots(&selection, keys, table.limit(SCREENFUL), output)?,
             Report::TopDown => report::top_down(&selection, min_share, table.limit_or(usize::MAX), output)?,
             Report::Callstacks => report::callstacks(&selection, min_share, table.limit(5), output)?,
-            Report::Symbols => {
-                symbols::write(module_rows(&profile), profile.run().weight(), table.limit_or(usize::MAX), output)?
-            }
+            Report::Symbols => report::symbols(&profile, table.limit_or(usize::MAX), output)?,
             Report::Source => {
                 let listings = selection.source(&functions, &SourceFiles::new(&profile, args.profile.source_dirs()));
                 report::source(&selection, &listings, table.limit_or(usize::MAX), output)?;

@@ -7,11 +7,11 @@ use std::ops::Range;
 use prof_protocol::Module;
 use serde::Serialize;
 
-use super::{Instruction, disassemble, membership};
+use super::membership;
 use crate::profile::NONE;
 use crate::query::walk::{Slots, Sums};
 use crate::query::{Cost, Selection};
-use crate::symbolize::{ModuleNames, Symbolizer};
+use crate::symbolize::{Instruction, ModuleNames, Symbolizer, disassemble};
 
 /// Above any real function; bounds like these come from a damaged symbol.
 const MAX_CODE_BYTES: u64 = 4 << 20;

@@ -1,12 +1,10 @@
 //! A function's cost by source line and by instruction.
 
 mod assembly;
-mod disassemble;
 mod source;
 mod source_files;
 
 pub use assembly::{Assembly, InstructionRow};
-pub use disassemble::{Instruction, disassemble};
 pub use source::{LineRow, Listing};
 pub use source_files::{Authenticity, SourceFiles};
 

@@ -10,8 +10,9 @@ use serde::Serialize;
 use super::Api;
 use super::scope::Scope;
 use crate::profile::NONE;
-use crate::query::{Field, GroupId, Mark, Metric, Summary, module_rows};
-use crate::report::{self, Format, Output, symbols};
+use crate::query::{Field, GroupId, Mark, Metric};
+use crate::report::{self, Format, Output};
+use crate::summary::Summary;
 use crate::ui::printable_name;
 
 #[derive(Serialize)]
@@ -94,7 +95,7 @@ impl Api {
         let total = self.profile.run().weight();
         let mut json = format!(r#"{{"samples":{total},"modules":"#).into_bytes();
         let mut output = Output { format: Format::Json, ..Output::text(&mut json, None) };
-        symbols::write(module_rows(&self.profile), total, usize::MAX, &mut output)?;
+        report::symbols(&self.profile, usize::MAX, &mut output)?;
         json.push(b'}');
         Ok(json)
     }

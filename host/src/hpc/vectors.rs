@@ -1,18 +1,13 @@
 //! The floating-point mix, estimated from the machine code in which samples fell.
 
-mod blocks;
-mod classify;
-
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub use blocks::{Block, Survey};
-use classify::Width;
-
 use super::activity::Activities;
 use super::occupancy::processor;
 use super::roles::is_in_system_library;
+use crate::profile::{Block, Width};
 use crate::query::seconds;
 
 const TOP_FUNCTIONS: usize = 8;

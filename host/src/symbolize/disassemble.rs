@@ -3,7 +3,7 @@
 use capstone::{Capstone, Mode, NO_EXTRA_MODE};
 use prof_protocol::Arch;
 
-use crate::symbolize::Code;
+use super::{Code, starts_with_any};
 
 #[derive(Clone, Debug)]
 pub struct Instruction {
@@ -16,9 +16,8 @@ pub struct Instruction {
 impl Instruction {
     /// Where a direct call or branch goes.
     pub fn target(&self) -> Option<u64> {
-        let is_branch = ["call", "j", "b", "cb", "tb"].iter().any(|start| self.mnemonic.starts_with(start));
-        let is_arithmetic =
-            ["bic", "bt", "bf", "bext", "blend", "brk", "bkpt"].iter().any(|it| self.mnemonic.starts_with(it));
+        let is_branch = starts_with_any(&self.mnemonic, &["call", "j", "b", "cb", "tb"]);
+        let is_arithmetic = starts_with_any(&self.mnemonic, &["bic", "bt", "bf", "bext", "blend", "brk", "bkpt"]);
         let last = self.operands.rsplit(' ').next().filter(|_| is_branch && !is_arithmetic)?;
         u64::from_str_radix(last.trim_start_matches('#').strip_prefix("0x")?, 16).ok()
     }

@@ -6,11 +6,10 @@ use std::collections::BTreeSet;
 use prof_protocol::{Exit, Finding, Scope, StopReason, Target, Unit};
 use serde::Serialize;
 
-use super::{Cost, Mark, Metric, Query, Selection, UNSAMPLED, seconds, share};
 use crate::findings;
 use crate::hpc::{self, Metrics};
 use crate::profile::{Meta, NONE, Profile, Run, Stream};
-use crate::report::symbols::ModuleRow;
+use crate::query::{Cost, Mark, Metric, Query, Selection, UNSAMPLED, seconds, share};
 use crate::ui;
 
 /// What was not measured is `None`.
@@ -140,19 +139,6 @@ impl Summary {
             metrics: Metrics::default(),
         }
     }
-}
-
-/// The modules of a profile, as `report::symbols` takes them.
-pub fn module_rows(profile: &Profile) -> Vec<ModuleRow<'_>> {
-    let modules = profile.meta().modules.iter();
-    let rows = modules.map(|info| ModuleRow {
-        module: &info.module,
-        status: &info.status,
-        self_samples: info.self_weight,
-        unnamed_samples: info.unnamed_weight,
-        affected_samples: info.affected_weight,
-    });
-    rows.collect()
 }
 
 fn top_functions(selection: &Selection, top: usize) -> Vec<HotFunction> {

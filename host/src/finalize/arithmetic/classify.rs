@@ -2,18 +2,8 @@
 
 use prof_protocol::Arch;
 
-use crate::hpc::roles::starts_with_any;
-use crate::query::annotate::Instruction;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Width {
-    Single,
-    Double,
-    Packed128,
-    Packed256,
-    Packed512,
-    Scalable,
-}
+use crate::profile::Width;
+use crate::symbolize::{Instruction, starts_with_any};
 
 /// Without the leading `v` and the type.
 const X86: &[&str] = &[
@@ -27,20 +17,11 @@ const ARM: &[&str] = &[
     "fnm", "recp", "rsqrt", "cmla", "cadd", "padd", "mmla",
 ];
 
-impl Width {
-    pub const ALL: [Width; 6] =
-        [Width::Single, Width::Double, Width::Packed128, Width::Packed256, Width::Packed512, Width::Scalable];
-
-    pub fn bits(self, sve_bits: u32) -> u32 {
-        [32, 64, 128, 256, 512, sve_bits][self as usize]
-    }
-
-    pub fn of(arch: Arch, Instruction { mnemonic, operands, .. }: &Instruction) -> Option<Width> {
-        match arch {
-            Arch::X86_64 | Arch::X86 => x86(mnemonic, operands),
-            Arch::Aarch64 => aarch64(mnemonic, operands),
-            Arch::Arm => arm(mnemonic, operands),
-        }
+pub(super) fn width(arch: Arch, Instruction { mnemonic, operands, .. }: &Instruction) -> Option<Width> {
+    match arch {
+        Arch::X86_64 | Arch::X86 => x86(mnemonic, operands),
+        Arch::Aarch64 => aarch64(mnemonic, operands),
+        Arch::Arm => arm(mnemonic, operands),
     }
 }
 

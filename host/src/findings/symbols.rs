@@ -1,0 +1,48 @@
+//! The modules whose symbols are worth finding.
+
+use std::cmp::Reverse;
+
+use prof_protocol::{Finding, ModuleKind};
+
+use super::count;
+use crate::profile::{Meta, ModuleInfo};
+use crate::query::share;
+use crate::symbolize::Status;
+
+/// A module with a smaller share of the samples is not worth the user's attention.
+const MIN_SHARE: f64 = 0.01;
+/// Nor is one with fewer samples, as every very short run has them.
+const MIN_WEIGHT: u64 = 3;
+
+/// Each module that lacks symbols, with the share of the samples that they would tell more about. The costliest
+/// come first.
+pub fn lacking_symbols(meta: &Meta) -> Vec<(&ModuleInfo, f64)> {
+    let curable = meta.modules.iter().filter(|info| info.status.remedy.is_some() && cost(info) >= MIN_WEIGHT);
+    let all = meta.run.weight();
+    let mut lacking: Vec<_> = curable.map(|info| (info, share(cost(info), all))).collect();
+    lacking.retain(|&(_, share)| share >= MIN_SHARE);
+    lacking.sort_by_key(|(info, _)| Reverse(cost(info)));
+    lacking
+}
+
+/// Callers do not count: one nameless start-up function in libc is in every stack, and harms nobody.
+fn cost(info: &ModuleInfo) -> u64 {
+    let is_stripped = info.status.status == Status::Exports && info.module.kind != ModuleKind::Vdso;
+    if is_stripped { info.self_weight } else { info.unnamed_weight }
+}
+
+pub(super) fn missing(meta: &Meta) -> Option<Finding> {
+    let lacking = lacking_symbols(meta);
+    let ((worst, _), others) = lacking.split_first()?;
+    let others = match others.len() {
+        0 => String::new(),
+        others => format!(" and {}", count(others as u64, "other module")),
+    };
+    let percent = 100.0 * lacking.iter().map(|(_, share)| share).sum::<f64>();
+    let (name, cause) = (worst.module.name(), worst.status.cause.as_deref()?);
+    let message = format!(
+        "Symbols are missing for {percent:.0}% of the samples, in {name} ({cause}){others}; {}.",
+        worst.status.remedy.as_deref()?
+    );
+    Some(Finding::new("missing-symbols", message))
+}
