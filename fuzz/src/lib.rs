@@ -67,7 +67,7 @@ pub fn name(kind: ModuleKind, role: Role, file: &[u8], addresses: impl IntoItera
     addresses.dedup();
     let arch = prof_elf::arch(file).unwrap_or(Arch::NATIVE);
     let module = Module { kind, path: "module".into(), identity: Some(identity), arch, problem: None };
-    let names = Symbolizer::new(&RESULT, no_search_dirs()).unwrap().resolve(&module, &addresses);
+    let names = Symbolizer::new(&RESULT, no_search_dirs()).resolve(&module, &addresses);
     fs::remove_file(path).unwrap();
     names
 }

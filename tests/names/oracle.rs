@@ -25,7 +25,7 @@ fn assert_agrees(sandbox: &Sandbox, dwarf: &str) {
     let module = Module { kind: ModuleKind::Elf, path: "/module".into(), identity, arch, problem: None };
     let result = ResultDir::create(Some(&sandbox.path("r@@@")), Analysis::Hotspots, "oracle").unwrap();
     let search = Arc::new(SearchDirs::new(vec![sandbox.path("files")]).unwrap());
-    let names = Symbolizer::new(&result, search).unwrap().resolve(&module, &addresses);
+    let names = Symbolizer::new(&result, search).resolve(&module, &addresses);
 
     let list =
         sandbox.write("addresses", addresses.iter().map(|address| format!("{address:#x}\n")).collect::<String>());

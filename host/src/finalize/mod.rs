@@ -36,6 +36,7 @@ use output::Output;
 /// Reading less than this is over before anyone could read a progress bar.
 const NOTICEABLE_BYTES: u64 = 1 << 20;
 
+#[derive(Default)]
 pub struct Options {
     pub search: Arc<SearchDirs>,
     pub source_dirs: Vec<PathBuf>,
@@ -55,7 +56,7 @@ pub fn open(result: &ResultDir) -> Result<Profile> {
             ui::shell_word(result.path())
         ),
     }
-    run(result, &Options { search: Arc::new(SearchDirs::new(Vec::new())?), source_dirs: Vec::new() })
+    run(result, &Options::default())
 }
 
 /// Whether there is raw data that `run` has not seen. Raw data that is gone leaves the profile as it is.
@@ -79,7 +80,7 @@ pub fn run(result: &ResultDir, options: &Options) -> Result<Profile> {
     let run = read_streams(&paths, &Finder::new(result, options.search.clone()), &mut merger)?;
     let Merger { modules, sites, threads, tracks, tree, spill, .. } = merger;
     let (sites, tracks) = (sites.into_values(), tracks.into_values());
-    let symbolizer = Symbolizer::new(result, options.search.clone())?;
+    let symbolizer = Symbolizer::new(result, options.search.clone());
     let mut tables = names::Tables::new(&symbolizer, modules.into_values(), &sites, &threads.into_values())?;
 
     let _phase = tracing::info_span!("write profile").entered();

@@ -19,7 +19,7 @@ use activity::Activities;
 use counters::CounterMetrics;
 pub use mpi::{Mpi, RankTimes};
 pub use occupancy::{Level, Utilization};
-pub use openmp::{OpenMp, Region};
+pub use openmp::OpenMp;
 pub use threading::{Threading, WaitKind};
 use vectors::{Mix, Vectorization};
 

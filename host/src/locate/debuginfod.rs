@@ -63,7 +63,7 @@ impl Debuginfod {
         self.servers.iter().find_map(|server| {
             let request = format!("/buildid/{identity}/{artifact}");
             let outcome = self.fetch_from(server, &request, identity, name);
-            let note = outcome.as_ref().err().map(|error| format!(" ({error:#})")).unwrap_or_default();
+            let note = outcome.as_ref().err().map_or_default(|error| format!(" ({error:#})"));
             trail.search(format_args!("{server}{request}{note}"));
             outcome.ok()
         })

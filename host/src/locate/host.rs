@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use prof_elf::places::{self, DEBUG_DIR};
-use prof_protocol::{Identity, Module, ModuleKind};
+use prof_protocol::{Module, ModuleKind};
 
 use super::index::Index;
 use super::{Located, file_names};
@@ -28,7 +28,7 @@ pub fn search(module: &Module, located: &mut Located) {
 }
 
 fn search_kernels(located: &mut Located) {
-    let identity: Identity = located.identity.clone();
+    let identity = located.identity.clone();
     let in_names = ["/boot", &format!("{DEBUG_DIR}/boot"), DEBUG_DIR].map(names_in).concat();
     let in_names = in_names.iter().filter_map(|name| Some(name.strip_prefix("vmlinux-")?.trim_end_matches(".debug")));
     let in_folders = ["/lib/modules", &format!("{DEBUG_DIR}/lib/modules")].map(names_in).concat();

@@ -4,9 +4,9 @@
 //! then wait for the very index that is being built.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs;
 use std::num::NonZero;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::thread;
@@ -16,6 +16,7 @@ use prof_protocol::Identity;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rooted;
+use crate::regular::open_regular;
 
 /// Files that fill source and build trees, and are never a module or its debug file.
 const UNOPENED_EXTENSIONS: [&str; 22] = [
@@ -148,8 +149,8 @@ impl Index {
 }
 
 fn map_elf(path: &Path) -> Option<Bytes> {
-    path.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() >= MIN_ELF_BYTES)?;
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    path.metadata().ok().filter(|metadata| metadata.len() >= MIN_ELF_BYTES)?;
+    let file = open_regular(path).ok()?;
     let mut magic = [0; 4];
     file.read_exact_at(&mut magic, 0).ok().filter(|()| magic == object::elf::ELFMAG)?;
     Bytes::map(&file).ok()

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use console::measure_text_width;
 
-pub const ELLIPSIS: char = '…';
+const ELLIPSIS: char = '…';
 
 /// Whether the user's `wanted` means `function`: its whole name, or that without leading scopes, parameters,
 /// template arguments, or what compilers and runtimes add.

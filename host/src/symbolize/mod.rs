@@ -20,8 +20,6 @@ mod tables;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::Result;
-use prof_elf::Bytes;
 use prof_protocol::files::Role;
 use prof_protocol::{Module, ModuleKind};
 
@@ -63,9 +61,9 @@ struct Resolution<'a> {
 }
 
 impl Symbolizer {
-    pub fn new(result: &ResultDir, search: Arc<SearchDirs>) -> Result<Self> {
+    pub fn new(result: &ResultDir, search: Arc<SearchDirs>) -> Self {
         let is_imported = result.manifest().target == crate::import::perf::TARGET;
-        Ok(Symbolizer { finder: Finder::new(result, search), is_imported })
+        Symbolizer { finder: Finder::new(result, search), is_imported }
     }
 
     /// `addresses` are sorted and distinct.
@@ -80,11 +78,6 @@ impl Symbolizer {
             resolution.add_text(text);
         }
         resolution.finish(self.is_imported)
-    }
-
-    /// The module's ELF file, if finalizing found one with the code in it.
-    pub fn binary(&self, module: &Module) -> Option<Bytes> {
-        Some(self.finder.held(module)?.binary?.bytes)
     }
 
     /// The code in a range of the module's own addresses.

@@ -55,7 +55,6 @@ pub struct Frame {
     pub file: Option<u32>,
     /// In the innermost frame the line of the address, in the others the line of the inlined call.
     pub line: Option<u32>,
-    pub inlined: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -143,11 +142,10 @@ impl ModuleNames {
             let outermost = function.ok_or(range.as_ref().map_or(*address, |range| range.start));
             let named = outermost.is_ok();
             let frames = [(outermost, source)].into_iter().chain(inlined.into_iter().map(|(name, at)| (Ok(name), at)));
-            let frames = frames.enumerate().map(|(depth, (spelling, source))| Frame {
+            let frames = frames.map(|(spelling, source)| Frame {
                 function: spellings.number(spelling.map(|name| (name, source.home))),
                 file: source.file.map(|file| files.number(file)),
                 line: source.line,
-                inlined: depth > 0,
             });
             Place { frames: frames.collect(), range, named }
         };

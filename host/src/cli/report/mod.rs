@@ -9,7 +9,6 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use super::finalize::ProfileArgs;
-use crate::locate::SearchDirs;
 use crate::query::annotate::SourceFiles;
 use crate::query::{Filter, Key, Subject};
 use crate::query::{Selection, name};
@@ -95,11 +94,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Report::Callstacks => report::callstacks(&selection, min_share, table.limit(5), output)?,
             Report::Symbols => report::symbols(&profile, table.limit_or(usize::MAX), output)?,
             Report::Source => {
-                let listings = selection.source(&functions, &SourceFiles::new(&profile, args.profile.source_dirs()));
+                let listings =
+                    selection.source(&functions, &SourceFiles::new(&result, &profile, args.profile.source_dirs()));
                 report::source(&selection, &listings, table.limit_or(usize::MAX), output)?;
             }
             Report::Asm => {
-                let symbolizer = Symbolizer::new(&result, Arc::new(SearchDirs::new(Vec::new())?))?;
+                let symbolizer = Symbolizer::new(&result, Arc::default());
                 let runs = selection.assembly(&functions, &symbolizer);
                 report::assembly(&selection, &runs, table.limit_or(usize::MAX), output)?;
             }

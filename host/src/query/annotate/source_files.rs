@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use crate::profile::Profile;
 use crate::regular::open_regular;
+use crate::result::ResultDir;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// After this, only the files that lie at a suffix of their path right below a folder are found.
@@ -27,7 +28,7 @@ pub enum Authenticity {
     Verified,
     /// The compiler recorded no checksum, and nothing speaks against the file.
     Unverified,
-    /// It was written after the collection started.
+    /// It was written after the collection.
     Newer,
     /// It has another checksum, or lacks a line that was sampled.
     Different,
@@ -61,7 +62,7 @@ impl Authenticity {
 
 pub struct SourceFiles {
     dirs: Vec<PathBuf>,
-    /// By the host's clock.
+    /// When the collection ended, by the host's clock.
     collected: Option<SystemTime>,
     by_name: OnceLock<FxHashMap<OsString, Vec<PathBuf>>>,
 }
@@ -74,10 +75,8 @@ pub(super) struct Found {
 
 impl SourceFiles {
     /// Searches `dirs`, then those given when the profile was finalized, then where the compiler saw the file.
-    pub fn new(profile: &Profile, dirs: &[PathBuf]) -> Self {
-        let result = crate::result::ResultDir::open(Some(profile.result_path()));
-        let collected =
-            result.ok().and_then(|result| fs::metadata(result.streams().ok()?.first()?).ok()?.modified().ok());
+    pub fn new(result: &ResultDir, profile: &Profile, dirs: &[PathBuf]) -> Self {
+        let collected = result.streams().ok().and_then(|streams| fs::metadata(streams.first()?).ok()?.modified().ok());
         SourceFiles { dirs: [dirs, &profile.meta().source_dirs].concat(), collected, by_name: OnceLock::new() }
     }
 

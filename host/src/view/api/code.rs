@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Api;
 use super::label::{Label, NAME_CELLS};
 use super::scope::Scope;
-use crate::locate::SearchDirs;
 use crate::query::annotate::{Assembly, InstructionRow, Listing};
 use crate::query::{Cost, Filter, Subject, name};
 use crate::symbolize::Symbolizer;
@@ -91,8 +90,7 @@ impl Api {
 
     pub(super) fn assembly(&self, question: Question) -> Result<Code> {
         let selection = &self.pick(&question.scope)?.selection;
-        let start = || Symbolizer::new(&self.result, Arc::new(SearchDirs::new(Vec::new())?));
-        let symbolizer = self.symbolizer.get_or_init(start).as_ref().map_err(|error| anyhow!("{error:#}"))?;
+        let symbolizer = self.symbolizer.get_or_init(|| Symbolizer::new(&self.result, Arc::default()));
         let runs = selection.assembly(&[self.known(question.function)?], symbolizer);
         let runs_left_out = runs.len().saturating_sub(MAX_RUNS);
         Ok(Code { whole: selection.whole(), runs: runs.into_iter().take(MAX_RUNS).map(run).collect(), runs_left_out })

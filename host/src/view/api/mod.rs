@@ -26,12 +26,12 @@ pub struct Api {
     profile: Profile,
     recent: scope::Recent,
     sources: SourceFiles,
-    symbolizer: OnceLock<Result<Symbolizer>>,
+    symbolizer: OnceLock<Symbolizer>,
 }
 
 impl Api {
     pub fn new(result: ResultDir, profile: Profile, source_dirs: &[PathBuf]) -> Self {
-        let sources = SourceFiles::new(&profile, source_dirs);
+        let sources = SourceFiles::new(&result, &profile, source_dirs);
         Api { result, profile, recent: scope::Recent::default(), sources, symbolizer: OnceLock::new() }
     }
 
