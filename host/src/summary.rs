@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::findings;
 use crate::hpc::{self, Metrics};
-use crate::profile::{Meta, NONE, Profile, Run, Stream};
+use crate::profile::{EventInfo, Meta, NONE, Profile, Run, Stream};
 use crate::query::{Cost, Mark, Metric, Query, Selection, UNSAMPLED, seconds, share};
 use crate::ui;
 
@@ -68,7 +68,6 @@ impl Summary {
     pub fn new(selection: &Selection, top: usize) -> Summary {
         let profile = selection.profile();
         let meta = profile.meta();
-        let truncated = meta.truncations.iter().fold(0, |sum, it| it.weight.saturating_add(sum));
         let waits = || Selection::new(profile, Query { metric: Metric::Wait, ..Query::default() });
         let mut findings = findings::of_profile(profile);
         let mut metrics = Metrics::new(profile, &mut findings);
@@ -81,7 +80,7 @@ impl Summary {
             findings,
             metrics,
             ranks: known.ranks.or((!launched.is_empty()).then_some(launched.len())),
-            complete_stacks: (meta.run.weight() > 0).then(|| 1.0 - share(truncated, meta.run.weight())),
+            complete_stacks: (meta.run.weight() > 0).then(|| 1.0 - share(meta.truncated_weight(), meta.run.weight())),
             wait_time_s: Metric::Wait.is_measured(profile).then(|| waits().sampled().seconds()),
             cpi: cpi.ok(),
             top_functions: top_functions(selection, top),
@@ -101,7 +100,7 @@ impl Summary {
         let (stop_reason, stop_explanation) = stop(run);
         let ranks: BTreeSet<u32> = run.streams.iter().filter_map(Stream::rank).collect();
         let hosts: BTreeSet<&str> = run.streams.iter().filter_map(Stream::host).collect();
-        let started = run.starts().map(|start| start.unix_time_ns / 1_000_000_000).min();
+        let started = run.started_ns().map(|ns| ns / 1_000_000_000);
         let interval = run.streams.iter().filter(|stream| stream.start.is_some()).map(Stream::interval_ns).min();
         Summary {
             findings: Vec::new(),
@@ -127,7 +126,7 @@ impl Summary {
             wait_time_s: None,
             cpi: None,
             samples: run.samples(),
-            lost_samples: run.sum(|it| Some(it.totals.as_ref()?.lost_samples.saturating_add(it.damaged_samples))),
+            lost_samples: run.sum(Stream::lost_samples),
             threads: run.total(|totals| totals.threads),
             complete_stacks: None,
             exit_code: exit.map(Exit::code),
@@ -162,7 +161,7 @@ fn top_functions(selection: &Selection, top: usize) -> Vec<HotFunction> {
 }
 
 fn cycles_an_instruction(meta: &Meta) -> Option<f64> {
-    let counted = |event: &&crate::profile::EventInfo| event.unit == Unit::Count || event.count_period.is_some();
+    let counted = |event: &&EventInfo| event.unit == Unit::Count || event.count_period.is_some();
     let count = |names: &[&str]| meta.events.iter().filter(counted).find(|it| names.contains(&&*it.name))?.count;
     let instructions = count(&["instructions"]).filter(|&count| count > 0)?;
     Some(count(&["cycles", "cpu-cycles"])? as f64 / instructions as f64)

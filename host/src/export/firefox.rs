@@ -55,7 +55,7 @@ struct Converter<'a> {
 pub(super) fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     let (profile, metric) = (selection.profile(), selection.query().metric);
     let (columns, meta) = (profile.columns(), profile.meta());
-    let started = meta.run.starts().map(|start| start.unix_time_ns).min().unwrap_or(0);
+    let started = meta.run.started_ns().unwrap_or(0);
     let mut firefox = Profile::new(
         &ui::printable_name(&profile.result_path().display().to_string()),
         ReferenceTimestamp::from_millis_since_unix_epoch(started as f64 / 1e6),
@@ -76,7 +76,7 @@ pub(super) fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()
     let interval = metric.interval(profile);
     selection.for_each_sample(|sample, cost| {
         let time = Timestamp::from_nanos_since_reference(selection.time_of(&columns, sample));
-        let thread = columns.tracks[columns.sample_track[sample] as usize].thread;
+        let thread = columns.thread_of(sample);
         let handle = converter.thread(thread);
         let stack = converter.stack(thread, handle, columns.sample_stack[sample]);
         let cpu = CpuDelta::from_nanos(if metric == Metric::CpuTime { cost.amount } else { 0 });

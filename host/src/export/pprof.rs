@@ -142,7 +142,7 @@ pub(super) fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()
         location,
         function,
         string_table: strings.0.into_values(),
-        time_nanos: profile.run().starts().map(|start| start.unix_time_ns).min().unwrap_or(0),
+        time_nanos: profile.run().started_ns().unwrap_or(0),
         duration_nanos: profile.run().elapsed_ns().unwrap_or(0),
         period_type: Some(measured),
         period: metric.interval(profile),
@@ -158,7 +158,7 @@ fn write_samples(selection: &Selection, strings: &mut Strings, out: &mut impl Wr
     let labels: Vec<_> = columns.threads.iter().map(|thread| labels(&columns, thread, strings)).collect();
     let mut samples = Vec::new();
     selection.for_each_sample(|sample, cost| {
-        let thread = columns.tracks[columns.sample_track[sample] as usize].thread;
+        let thread = columns.thread_of(sample);
         samples.push(((columns.sample_stack[sample], thread), cost.amount));
     });
     samples.sort_unstable_by_key(|&(key, _)| key);

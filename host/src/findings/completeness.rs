@@ -23,7 +23,7 @@ fn cut_off(run: &Run, causes: &[String]) -> Option<String> {
     let after = unended.iter().map(|stream| stream.elapsed_ns().unwrap_or(0)).min()?;
     let ranks: Vec<u32> = unended.iter().filter_map(|stream| stream.rank()).collect();
     let is_job = !ranks.is_empty();
-    let whose = if ranks.is_empty() { "The data".to_owned() } else { format!("{}: the data", name_ranks(ranks)) };
+    let whose = if is_job { format!("{}: the data", name_ranks(ranks)) } else { "The data".to_owned() };
     let cause = match causes {
         [] if is_job => ", since the job is still running, was killed, or ran out of disk space.".to_owned(),
         [] => ", since the collection is still running, prof or its agent was killed, the connection was lost or the \

@@ -14,16 +14,12 @@ const SHORTEST_INTERVAL_NS: u64 = 10_000;
 /// A run that is shorter waits mostly for its own start.
 const LONG_ENOUGH_TO_WAIT_NS: u64 = 400_000_000;
 
-fn interval_ns(run: &Run) -> u64 {
-    run.streams.iter().map(Stream::interval_ns).max().unwrap_or(Stream::DEFAULT_INTERVAL_NS)
-}
-
 /// The option for the longest round interval that is at most `ns`, if that is shorter than the run's.
 fn shorter_interval(run: &Run, ns: u64) -> Option<String> {
     let ns = ns.max(SHORTEST_INTERVAL_NS);
     let decade = 10_u64.pow(ns.ilog10());
     let round = decade * [5, 2, 1].into_iter().find(|&step| step <= ns / decade)?;
-    (round < interval_ns(run)).then(|| format!("--sampling-interval {}", round as f64 / 1e6))
+    (round < run.longest_interval_ns()).then(|| format!("--sampling-interval {}", round as f64 / 1e6))
 }
 
 fn percent(part: u64, whole: u64) -> String {
@@ -39,7 +35,7 @@ fn hidden_system_ns(stream: &Stream) -> Option<u64> {
 pub(super) fn short_run(run: &Run) -> Option<Finding> {
     let (samples, cpu_ns) = (run.samples(), run.cpu_time_ns()?);
     // Much CPU time and few samples has another cause, and another finding.
-    if samples >= ENOUGH_SAMPLES || cpu_ns / interval_ns(run) >= 2 * ENOUGH_SAMPLES {
+    if samples >= ENOUGH_SAMPLES || cpu_ns / run.longest_interval_ns() >= 2 * ENOUGH_SAMPLES {
         return None;
     }
     // Its waits fill the profile.
@@ -108,15 +104,16 @@ pub(super) fn lost_samples(run: &Run) -> Option<Finding> {
     let message = format!(
         "{} Their time counts as [unsampled]. Use a longer interval, such as --sampling-interval {}.",
         causes.join(" "),
-        interval_ns(run) as f64 * 4.0 / 1e6
+        run.longest_interval_ns() as f64 * 4.0 / 1e6
     );
     (!causes.is_empty()).then(|| Finding::new("lost-samples", message))
 }
 
 pub(super) fn unsampled_time(run: &Run) -> Option<Finding> {
-    let (cpu_ns, unsampled_ns, interval) = (run.cpu_time_ns()?, run.sum(Stream::unsampled_ns)?, interval_ns(run));
+    let (cpu_ns, unsampled_ns, interval) =
+        (run.cpu_time_ns()?, run.sum(Stream::unsampled_ns)?, run.longest_interval_ns());
     let unexplained_ns = run.sum(|stream| {
-        let lost = stream.totals.as_ref()?.lost_samples.saturating_add(stream.damaged_samples);
+        let lost = stream.lost_samples()?;
         let explained = lost.saturating_mul(stream.interval_ns()).saturating_add(hidden_system_ns(stream).unwrap_or(0));
         Some(stream.unsampled_ns()?.saturating_sub(explained))
     })?;
@@ -156,7 +153,7 @@ pub(super) fn unsampled_time(run: &Run) -> Option<Finding> {
 
 pub(super) fn kernel_time_hidden(run: &Run) -> Option<Finding> {
     let (system_ns, cpu_ns) = (run.sum(hidden_system_ns)?, run.cpu_time_ns()?);
-    if system_ns / interval_ns(run) < CHANCE_INTERVALS / 2 || share(system_ns, cpu_ns) < 0.05 {
+    if system_ns / run.longest_interval_ns() < CHANCE_INTERVALS / 2 || share(system_ns, cpu_ns) < 0.05 {
         return None;
     }
     let remedy = match run.start()?.sampler {

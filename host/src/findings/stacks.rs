@@ -13,7 +13,7 @@ const MAX_CAUSES: usize = 3;
 
 pub(super) fn truncated(meta: &Meta) -> Option<Finding> {
     let all = meta.run.weight();
-    let truncated = meta.truncations.iter().fold(0, |sum, it| it.weight.saturating_add(sum));
+    let truncated = meta.truncated_weight();
     if truncated < MIN_WEIGHT || share(truncated, all) < MIN_SHARE {
         return None;
     }

@@ -61,7 +61,7 @@ impl<'a> Activities<'a> {
         let selection = Selection::new(profile, Query::default());
         let mut times = FxHashMap::default();
         selection.for_each_sample(|sample, cost| {
-            let thread = columns.tracks[columns.sample_track[sample] as usize].thread;
+            let thread = columns.thread_of(sample);
             *times.entry((thread, by_stack[columns.sample_stack[sample] as usize])).or_insert(0) += cost.amount;
         });
         let times = times.into_iter().map(|((thread, activity), ns)| (thread, activity, ns)).collect();
@@ -83,9 +83,7 @@ impl<'a> Activities<'a> {
     }
 
     pub fn rank_of(&self, thread: u32) -> Option<u32> {
-        let thread = &self.profile.columns().threads[thread as usize];
-        let own = Some(thread.rank).filter(|&rank| rank != NONE);
-        self.profile.run().streams[thread.stream as usize].rank().or(own)
+        self.profile.run().rank_of(&self.profile.columns().threads[thread as usize])
     }
 }
 

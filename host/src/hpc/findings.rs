@@ -4,7 +4,7 @@ use prof_protocol::Finding;
 
 use super::vectors::Vectorization;
 use super::{Mpi, OpenMp, Performance, Utilization};
-use crate::profile::{Run, Stream};
+use crate::profile::Run;
 use crate::query::{name, seconds};
 
 /// A smaller loss is not worth a finding.
@@ -16,7 +16,7 @@ const RUNTIME_SHARE: f64 = 0.25;
 const NAME_WIDTH: usize = 60;
 
 pub(super) fn of(performance: &Performance, run: &Run) -> impl Iterator<Item = Finding> + use<> {
-    let interval_s = seconds(run.streams.iter().map(Stream::interval_ns).max().unwrap_or(0));
+    let interval_s = seconds(run.longest_interval_ns());
     let least_s = NOTABLE_INTERVALS as f64 * interval_s;
     let (mpi, openmp) = (performance.mpi.value(), performance.openmp.value());
     let cores = &performance.utilization;

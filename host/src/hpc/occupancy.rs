@@ -103,7 +103,7 @@ pub(super) fn busy_spans<G: Hash + Eq>(
     let mut cpus: FxHashMap<_, Vec<Span>> = FxHashMap::default();
     selection.for_each_sample(|sample, cost| {
         if counts_stack(columns.sample_stack[sample]) {
-            let thread = &columns.threads[columns.tracks[columns.sample_track[sample] as usize].thread as usize];
+            let thread = &columns.threads[columns.thread_of(sample) as usize];
             let start_ns = selection.span_of(&columns, sample).start;
             let spans = cpus.entry((group_of_stream(thread.stream), columns.sample_cpu[sample])).or_default();
             spans.push((start_ns, start_ns.saturating_add(cost.amount)));

@@ -122,7 +122,7 @@ pub(super) fn roles(columns: &Columns) -> Vec<Role> {
 /// A stack's functions, inlined ones too, innermost first.
 pub(super) fn functions_of<'a>(columns: &Columns<'a>, stack: u32) -> impl Iterator<Item = u32> + use<'a> {
     let columns = *columns;
-    let frames = move |node: crate::profile::Node| columns.frames_of(columns.node_location[node.index as usize]).rev();
+    let frames = move |node| columns.frames_of(columns.location_at(node)).rev();
     columns.nodes_of(stack).flat_map(frames).map(move |frame| columns.frames[frame as usize].function)
 }
 

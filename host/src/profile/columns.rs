@@ -155,6 +155,12 @@ impl<'a> Columns<'a> {
         &self.functions[self.frames[frame as usize].function as usize]
     }
 
+    /// An index into [`threads`](Self::threads).
+    #[inline]
+    pub fn thread_of(&self, sample: usize) -> u32 {
+        self.tracks[self.sample_track[sample] as usize].thread
+    }
+
     /// `None` for [`NONE`].
     pub fn file_path(&self, file: u32) -> Option<&'a str> {
         self.files.get(file as usize).map(|file| self.str(file.path))

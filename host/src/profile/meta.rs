@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use prof_protocol::{End, Finding, Identity, Module, Start, Totals, Unit};
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_TOTAL, Survey};
+use super::{MAX_TOTAL, NONE, Survey, Thread};
 use crate::symbolize::ModuleStatus;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -22,6 +22,12 @@ pub struct Meta {
     pub arithmetic: Survey,
     /// Where the user has said that sources lie. They are only ever read.
     pub source_dirs: Vec<PathBuf>,
+}
+
+impl Meta {
+    pub fn truncated_weight(&self) -> u64 {
+        self.truncations.iter().fold(0, |sum, it| it.weight.saturating_add(sum))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,7 +103,7 @@ pub struct Stream {
 
 impl Stream {
     /// Assumed where damage took all that would tell the real interval.
-    pub const DEFAULT_INTERVAL_NS: u64 = 1_000_000;
+    const DEFAULT_INTERVAL_NS: u64 = 1_000_000;
 
     /// The CPU time that a weight of one stands for.
     pub fn interval_ns(&self) -> u64 {
@@ -112,6 +118,11 @@ impl Stream {
 
     pub fn unsampled_ns(&self) -> Option<u64> {
         Some(self.totals.as_ref()?.cpu_time_ns.saturating_sub(self.sampled_ns()))
+    }
+
+    /// On the target, or to damage since.
+    pub fn lost_samples(&self) -> Option<u64> {
+        Some(self.totals.as_ref()?.lost_samples.saturating_add(self.damaged_samples))
     }
 
     /// An import without timestamps has none.
@@ -131,13 +142,13 @@ impl Stream {
 
 impl Run {
     /// Puts the streams on one time axis, by their targets' wall clocks.
-    pub fn new(mut streams: Vec<Stream>) -> Self {
-        let started = |stream: &Stream| stream.start.as_ref().map(|start| start.unix_time_ns);
-        let first = streams.iter().filter_map(started).min().unwrap_or(0);
-        for stream in &mut streams {
-            stream.offset_ns = started(stream).map_or(0, |time| time - first);
+    pub fn new(streams: Vec<Stream>) -> Self {
+        let mut run = Run { streams };
+        let first = run.started_ns().unwrap_or(0);
+        for stream in &mut run.streams {
+            stream.offset_ns = stream.start.as_ref().map_or(0, |start| start.unix_time_ns - first);
         }
-        Run { streams }
+        run
     }
 
     /// The start of the lowest rank, which speaks for the run.
@@ -147,6 +158,20 @@ impl Run {
 
     pub fn starts(&self) -> impl Iterator<Item = &Start> {
         self.streams.iter().filter_map(|stream| stream.start.as_ref())
+    }
+
+    /// In nanoseconds of Unix time, by the clock of the target that started first.
+    pub fn started_ns(&self) -> Option<u64> {
+        self.starts().map(|start| start.unix_time_ns).min()
+    }
+
+    pub fn longest_interval_ns(&self) -> u64 {
+        self.streams.iter().map(Stream::interval_ns).max().unwrap_or(Stream::DEFAULT_INTERVAL_NS)
+    }
+
+    /// The rank that a launcher gave the thread's process, or else that of its stream.
+    pub fn rank_of(&self, thread: &Thread) -> Option<u32> {
+        if thread.rank == NONE { self.streams[thread.stream as usize].rank() } else { Some(thread.rank) }
     }
 
     /// The sum over the streams that know the value, or `None` if none does.

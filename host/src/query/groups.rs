@@ -32,7 +32,7 @@ impl GroupId {
         GroupId::Sampled { frame, thread: NONE, cpu: NONE }
     }
 
-    pub(super) fn of_thread(thread: u32) -> Self {
+    pub fn of_thread(thread: u32) -> Self {
         GroupId::Sampled { frame: NONE, thread, cpu: NONE }
     }
 }

@@ -103,7 +103,6 @@ impl Field {
 
     /// The field's value in a group that was made with a key that has this field.
     pub fn value<'a>(self, columns: &Columns<'a>, run: &'a Run, group: GroupId) -> Value<'a> {
-        let number = |number: u32| (number != NONE).then_some(Value::Number(number));
         let text = |text| Value::Text(columns.str(text));
         let value = match group {
             GroupId::Unsampled { stream } => match self {
@@ -126,8 +125,8 @@ impl Field {
                     Field::Pid => thread.map(|thread| Value::Number(thread.pid)),
                     Field::Thread => thread.map(|thread| text(thread.name)),
                     Field::Tid => thread.map(|thread| Value::Number(thread.tid)),
-                    Field::Cpu => number(cpu),
-                    Field::Rank => thread.and_then(|it| number(it.rank)).or_else(|| stream?.rank().map(Value::Number)),
+                    Field::Cpu => (cpu != NONE).then_some(Value::Number(cpu)),
+                    Field::Rank => thread.and_then(|thread| run.rank_of(thread)).map(Value::Number),
                     Field::Host => stream.and_then(|stream| stream.host()).map(Value::Text),
                 }
             }

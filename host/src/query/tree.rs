@@ -35,7 +35,7 @@ pub struct Pruning {
 
 impl Pruning {
     pub const NONE: Pruning = Pruning { levels: usize::MAX, min_amount: 0, first_level_rows: usize::MAX };
-    pub const CHILDREN: Pruning = Pruning { levels: 1, ..Pruning::NONE };
+    const CHILDREN: Pruning = Pruning { levels: 1, ..Pruning::NONE };
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -85,12 +85,7 @@ impl Selection {
         mut visit: impl FnMut(TreeRow) -> Result<(), E>,
     ) -> Result<(), E> {
         let _phase = tracing::info_span!("tree").entered();
-        let columns = self.profile().columns();
-        let mut grower = Grower {
-            steps: Steps { selection: self, columns, cost_before: self.cost_before(), direction },
-            pruning,
-            branch_of: vec![NONE; columns.functions.len()],
-        };
+        let mut grower = Grower::new(self, direction, pruning);
         let steps = grower.steps;
         let mut pending = match path.split_first() {
             None => grower.branches(steps.first(), 0),
@@ -208,7 +203,13 @@ struct Grower<'a> {
     branch_of: Vec<u32>,
 }
 
-impl Grower<'_> {
+impl<'a> Grower<'a> {
+    fn new(selection: &'a Selection, direction: Direction, pruning: Pruning) -> Self {
+        let columns = selection.profile().columns();
+        let steps = Steps { selection, columns, cost_before: selection.cost_before(), direction };
+        Grower { steps, pruning, branch_of: vec![NONE; columns.functions.len()] }
+    }
+
     /// Groups cursors by function, the hottest last.
     fn branches(&mut self, cursors: impl Iterator<Item = Cursor> + Clone, depth: usize) -> Vec<Branch> {
         let Grower { steps, pruning, branch_of } = self;
@@ -233,16 +234,25 @@ impl Grower<'_> {
         if depth == 0 {
             branches.drain(..branches.len().saturating_sub(pruning.first_level_rows));
         }
-        if depth + 1 < pruning.levels && !branches.is_empty() {
-            (0..).zip(&branches).for_each(|(index, branch)| branch_of[branch.row.function as usize] = index);
-            cursors.for_each(|cursor| {
-                if let Some(branch) = branches.get_mut(branch_of[steps.function(&cursor) as usize] as usize) {
-                    steps.advance(cursor, &mut branch.next);
-                }
-            });
-            branches.iter().for_each(|branch| branch_of[branch.row.function as usize] = NONE);
+        if depth + 1 < pruning.levels {
+            self.advance(cursors, &mut branches);
         }
         branches
+    }
+
+    /// Gives each of `branches` the cursors of its children.
+    fn advance(&mut self, cursors: impl Iterator<Item = Cursor>, branches: &mut [Branch]) {
+        if branches.is_empty() {
+            return;
+        }
+        let Grower { steps, branch_of, .. } = self;
+        (0..).zip(&*branches).for_each(|(index, branch)| branch_of[branch.row.function as usize] = index);
+        cursors.for_each(|cursor| {
+            if let Some(branch) = branches.get_mut(branch_of[steps.function(&cursor) as usize] as usize) {
+                steps.advance(cursor, &mut branch.next);
+            }
+        });
+        branches.iter().for_each(|branch| branch_of[branch.row.function as usize] = NONE);
     }
 }
 

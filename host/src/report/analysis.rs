@@ -3,9 +3,9 @@
 use std::io;
 
 use super::table::{Cell, Table};
-use super::{Format, Output};
+use super::{Format, Output, percent, unavailable};
 use crate::hpc::counters::CounterMetrics;
-use crate::hpc::vectors::Vectorization;
+use crate::hpc::vectors::{Mix, Vectorization};
 use crate::hpc::{Level, Measured, Metrics, Mpi, OpenMp, RankTimes, Threading, Timed, Utilization, WaitKind};
 use crate::query::name;
 use crate::ui;
@@ -64,19 +64,11 @@ pub(super) fn write(metrics: &Metrics, output: &mut Output) -> io::Result<()> {
     Ok(())
 }
 
-fn unavailable(reason: &str) -> String {
-    format!("not available ({reason})")
-}
-
 fn section<'a, T>(title: &str, measured: &'a Measured<T>, describe: fn(&'a T) -> Section<'a>) -> Section<'a> {
     match measured.0.as_ref().map(describe) {
         Ok(section) => Section { title: format!("{title}{}", section.title), ..section },
         Err(reason) => Section { title: format!("{title}: {}", unavailable(reason)), ..Section::default() },
     }
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
 }
 
 fn list(functions: &[Timed]) -> String {
@@ -221,7 +213,7 @@ fn openmp(it: &OpenMp) -> Section<'_> {
 }
 
 fn vectorization(it: &Vectorization) -> Section<'_> {
-    let shares = |mix: crate::hpc::vectors::Mix| [mix.scalar, mix.packed_128, mix.packed_256, mix.packed_512];
+    let shares = |mix: Mix| [mix.scalar, mix.packed_128, mix.packed_256, mix.packed_512];
     let [scalar, narrow, middle, wide] = shares(it.mix).map(percent);
     let mut packed = format!("{}: 128-bit {narrow}, 256-bit {middle}, 512-bit {wide}", percent(1.0 - it.mix.scalar));
     if it.sve > 0.0 {

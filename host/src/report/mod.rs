@@ -26,6 +26,14 @@ use crate::profile::{Profile, Run};
 use crate::query::{Query, Selection};
 use crate::summary::Summary;
 
+fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+fn unavailable(reason: &str) -> String {
+    format!("not available ({reason})")
+}
+
 /// The text summary, as wide as the terminal on stderr.
 pub fn write_summary(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let brief = Summary::new(&Selection::new(profile, Query::default()), TOP_FUNCTIONS);

@@ -7,7 +7,7 @@ use prof_protocol::Exit;
 use serde_json::Value;
 
 use super::table::{Cell, Table};
-use super::{Format, Output, analysis, symbols};
+use super::{Format, Output, analysis, percent, symbols, unavailable};
 use crate::profile::Profile;
 use crate::summary::{HotFunction, Summary};
 use crate::ui;
@@ -82,7 +82,7 @@ fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io
 }
 
 fn or_unavailable(value: Option<String>, reason: &str) -> String {
-    value.unwrap_or_else(|| format!("not available ({reason})"))
+    value.unwrap_or_else(|| unavailable(reason))
 }
 
 /// What ran where.
@@ -140,7 +140,7 @@ pub fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
         samples += &format!(", and {lost} lost");
     }
     if let Some(complete) = summary.complete_stacks {
-        samples += &format!(" ({:.1}% with a complete stack)", 100.0 * complete);
+        samples += &format!(" ({} with a complete stack)", percent(complete));
     }
     lines.push(("Samples:", samples));
     lines.extend(summary.threads.map(|threads| ("Threads:", threads.to_string())));

@@ -6,7 +6,7 @@ use std::io;
 use console::measure_text_width;
 use serde::{Serialize, Serializer};
 
-use super::{Format, Output};
+use super::{Format, Output, percent};
 use crate::query::{Field, Value, name, seconds};
 use crate::ui;
 
@@ -80,7 +80,7 @@ impl<'a> Cell<'a> {
             Cell::Figure(text) => text.clone(),
             Cell::Integer(number) => number.to_string(),
             Cell::Number(number) => format!("{number:.3}"),
-            Cell::Share(share) => format!("{:.1}%", 100.0 * share),
+            Cell::Share(share) => percent(*share),
             Cell::Flag(flag) => (if *flag { "yes" } else { "no" }).to_owned(),
             Cell::Empty => String::new(),
         }

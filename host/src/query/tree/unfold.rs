@@ -1,7 +1,8 @@
 //! The open rows of a tree that is unfolded by hand, all in one walk.
 
-use super::{Cursor, Direction, Grower, Pruning, Steps, TreeRow};
-use crate::profile::NONE;
+use rustc_hash::FxHashSet;
+
+use super::{Branch, Cursor, Direction, Grower, Pruning, TreeRow};
 use crate::query::Selection;
 
 impl Selection {
@@ -9,9 +10,8 @@ impl Selection {
     /// gets the parent's path and the rows, hottest first. Parents come before their children.
     pub fn unfold(&self, direction: Direction, mut open: impl FnMut(&[u32], Vec<TreeRow>) -> Vec<u32>) {
         let _phase = tracing::info_span!("unfold").entered();
-        let columns = self.profile().columns();
-        let steps = Steps { selection: self, columns, cost_before: self.cost_before(), direction };
-        let mut grower = Grower { steps, pruning: Pruning::CHILDREN, branch_of: vec![NONE; columns.functions.len()] };
+        let mut grower = Grower::new(self, direction, Pruning::CHILDREN);
+        let steps = grower.steps;
         let mut pending = grower.unfold(&[], steps.first(), &mut open);
         while let Some((path, cursors)) = pending.pop() {
             pending.extend(grower.unfold(&path, cursors.iter().copied(), &mut open));
@@ -27,20 +27,12 @@ impl Grower<'_> {
         cursors: impl Iterator<Item = Cursor> + Clone,
         open: &mut impl FnMut(&[u32], Vec<TreeRow>) -> Vec<u32>,
     ) -> Vec<(Vec<u32>, Vec<Cursor>)> {
-        let rows = self.branches(cursors.clone(), 0).into_iter().rev();
-        let mut opened = open(path, rows.map(|branch| TreeRow { depth: path.len(), ..branch.row }).collect());
-        opened.retain(|&function| (function as usize) < self.branch_of.len());
-        let mut next = vec![Vec::new(); opened.len()];
-        if !opened.is_empty() {
-            (0..).zip(&opened).for_each(|(index, &function)| self.branch_of[function as usize] = index);
-            cursors.for_each(|cursor| {
-                if let Some(next) = next.get_mut(self.branch_of[self.steps.function(&cursor) as usize] as usize) {
-                    self.steps.advance(cursor, next);
-                }
-            });
-            opened.iter().for_each(|&function| self.branch_of[function as usize] = NONE);
-        }
-        let paths = opened.into_iter().map(|function| [path, &[function]].concat());
-        paths.zip(next).filter(|(_, cursors)| !cursors.is_empty()).collect()
+        let mut branches = self.branches(cursors.clone(), 0);
+        let rows = branches.iter().rev().map(|branch| TreeRow { depth: path.len(), ..branch.row });
+        let opened = FxHashSet::from_iter(open(path, rows.collect()));
+        branches.retain(|branch| opened.contains(&branch.row.function));
+        self.advance(cursors, &mut branches);
+        branches.retain(|branch| !branch.next.is_empty());
+        branches.into_iter().map(|Branch { row, next }| ([path, &[row.function]].concat(), next)).collect()
     }
 }

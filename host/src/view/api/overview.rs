@@ -3,13 +3,12 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
-use prof_protocol::{Finding, ModuleKind};
+use prof_protocol::Finding;
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::Api;
 use super::scope::Scope;
-use crate::profile::NONE;
 use crate::query::{Field, GroupId, Mark, Metric};
 use crate::report::{self, Format, Output};
 use crate::summary::Summary;
@@ -64,7 +63,7 @@ impl Api {
             stream.pauses.iter().map(move |&(from, to)| (on_axis(from), to.map_or(elapsed_ns, on_axis)))
         });
         let mut modules: Vec<_> = profile.meta().modules.iter().collect();
-        modules.retain(|info| !matches!(info.module.kind, ModuleKind::Kernel | ModuleKind::KernelModule));
+        modules.retain(|info| !info.module.kind.is_kernel());
         modules.sort_by_key(|info| Reverse(info.self_weight));
         let keys = [("process", Field::Pid), ("rank", Field::Rank), ("host", Field::Host)];
         Ok(Overview {
@@ -86,7 +85,7 @@ impl Api {
 
     fn varies(&self, field: Field) -> bool {
         let (columns, run) = (self.profile.columns(), self.profile.run());
-        let value = |thread| field.value(&columns, run, GroupId::Sampled { frame: NONE, thread, cpu: NONE });
+        let value = |thread| field.value(&columns, run, GroupId::of_thread(thread));
         (0..columns.threads.len() as u32).map(value).collect::<FxHashSet<_>>().len() > 1
     }
 
