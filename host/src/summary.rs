@@ -1,6 +1,5 @@
 //! The whole run in brief. It serializes as `report summary --format json`.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use prof_protocol::{Exit, Finding, Scope, StopReason, Target, Unit};
@@ -8,8 +7,8 @@ use serde::Serialize;
 
 use crate::findings;
 use crate::hpc::{self, Metrics};
-use crate::profile::{EventInfo, Meta, NONE, Profile, Run, Stream};
-use crate::query::{Cost, Mark, Metric, Query, Selection, UNSAMPLED, seconds, share};
+use crate::profile::{EventInfo, Meta, NONE, Run, Stream};
+use crate::query::{Group, Key, Mark, Metric, Query, Selection, UNSAMPLED, seconds, share};
 use crate::ui;
 
 /// What was not measured is `None`.
@@ -141,23 +140,18 @@ impl Summary {
 }
 
 fn top_functions(selection: &Selection, top: usize) -> Vec<HotFunction> {
-    let columns = selection.profile().columns();
-    let named = selection.hottest_functions().into_iter().take(top).map(|(function, cost)| {
-        let function = &columns.functions[function as usize];
-        (columns.str(function.name), columns.str(function.module), cost)
-    });
-    let unsampled = Some(Cost { amount: selection.unsampled_ns(), samples: 0 }).filter(|cost| !cost.is_empty());
-    let mut rows: Vec<_> = named.chain(unsampled.map(|cost| (UNSAMPLED, UNSAMPLED, cost))).collect();
-    rows.sort_by_key(|(_, _, cost)| Reverse(cost.amount));
-    let whole = selection.whole();
-    let row = |(function, module, cost): (&str, &str, Cost)| HotFunction {
-        function: function.to_owned(),
-        module: module.to_owned(),
-        self_s: cost.seconds(),
-        self_samples: cost.samples,
-        share: share(cost.amount, whole),
+    let (columns, whole) = (selection.profile().columns(), selection.whole());
+    let row = |Group { id, own, .. }| {
+        let function = id.function(&columns).map(|function| &columns.functions[function as usize]);
+        HotFunction {
+            function: function.map_or(UNSAMPLED, |it| columns.str(it.name)).to_owned(),
+            module: function.map_or(UNSAMPLED, |it| columns.str(it.module)).to_owned(),
+            self_s: own.seconds(),
+            self_samples: own.samples,
+            share: share(own.amount, whole),
+        }
     };
-    rows.into_iter().take(top).map(row).collect()
+    selection.own_groups(&[Key::Function]).into_iter().take(top).map(row).collect()
 }
 
 fn cycles_an_instruction(meta: &Meta) -> Option<f64> {

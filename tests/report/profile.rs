@@ -115,6 +115,7 @@ fn ask_everything(profile: &Profile) {
         Summary::new(&selection, 5);
         for keys in [&[Key::Function][..], &[Key::SourceLine, Key::Thread], &[Key::Cpu, Key::Rank]] {
             selection.groups(keys);
+            selection.first_groups(keys, 1);
         }
         selection.tree(Direction::BottomUp, &[], Pruning::NONE);
         selection.timeline(Key::Thread, None, 10, &[]);

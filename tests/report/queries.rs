@@ -180,6 +180,33 @@ fn all_views_agree_with_counting() {
     }
 }
 
+/// A limit spares the engine the stacks of the threads and CPUs that cannot reach it.
+#[test]
+fn limited_rows_are_the_first_of_all() {
+    let mut recording = Recording::new();
+    for index in 0..6 {
+        (recording.thread.tid, recording.cpu) = (10 + index, index % 2);
+        // Threads tie in `a` by pairs, and then the later one wins by its total.
+        let count = u64::from(index);
+        recording.add("main;a", 9 + count / 2).add("main;a;b", 1 + count).add("main;c", 2);
+    }
+    recording.totals.cpu_time_ns += 10 * MS;
+    let sandbox = Sandbox::new();
+    recording.save(&sandbox, "r");
+    for keys in ["thread,function", "function,cpu"] {
+        let rows = |limit: usize| sandbox.report(&format!("hotspots --group-by {keys} --limit {limit}"));
+        let all = rows(0);
+        let all = all.as_array().unwrap();
+        for limit in [1, 2, 3, 5, 6, 8, 18, 20, 99] {
+            assert_eq!(rows(limit), json!(all[..limit.min(all.len())]), "{keys}, {limit}");
+        }
+    }
+    let text = |limit| sandbox.prof(&format!("report hotspots --group-by thread,function --limit {limit}")).succeeds();
+    assert!(text(2).stdout.ends_with("(and more; --limit 0 shows all)\n"));
+    assert!(text(20).stdout.ends_with("(5 more; --limit 0 shows all)\n"));
+    assert!(!text(25).stdout.contains("more"));
+}
+
 #[test]
 fn ranks_merge_and_can_be_told_apart() {
     let rank = |index: u32| {

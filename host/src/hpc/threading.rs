@@ -7,7 +7,7 @@ use super::heaviest;
 use super::occupancy::{Level, busy_spans, time_by_count};
 use super::roles::{self, Role, name_of};
 use crate::profile::{Columns, Function, NONE, Profile};
-use crate::query::{Metric, Query, Selection, seconds};
+use crate::query::{Cost, Metric, Query, Selection, seconds};
 
 const TOP_WAITS: usize = 8;
 
@@ -74,15 +74,13 @@ impl Threading {
         let roles = roles::roles(&columns);
         let (mut waits, mut rules) = (Vec::new(), FxHashMap::default());
         let [blocked_ns, preempted_ns] = [Metric::Blocked, Metric::Preempted].map(|metric| {
-            let mut by_stack: FxHashMap<u32, u64> = FxHashMap::default();
             let selection = Selection::new(profile, Query { metric, ..Query::default() });
-            selection.for_each_sample(|it, cost| *by_stack.entry(columns.sample_stack[it]).or_default() += cost.amount);
-            for (&stack, &ns) in &by_stack {
+            for (stack, Cost { amount: ns, .. }) in selection.stacks() {
                 let (function, call, kind) = place(&columns, stack, &roles, &mut rules);
                 let (call, kind) = if metric == Metric::Blocked { (call, kind) } else { (None, WaitKind::Preempted) };
                 waits.push(((name_of(&columns, function), call.map(|call| name_of(&columns, call)), kind), ns));
             }
-            by_stack.values().sum::<u64>()
+            selection.sampled().amount
         });
         let kinds = heaviest(waits.iter().map(|&((.., kind), ns)| (kind, ns)), usize::MAX);
         let wait = |((function, call, kind), ns): ((&str, Option<&str>, _), _)| Wait {

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::sorter::{Bucket, SampleSorter};
 use super::walk::{Slots, Sums, Walker};
 use super::{Cost, Field, Key, Selection};
-use crate::profile::NONE;
+use crate::profile::{Columns, Frame, NONE};
 
 /// Fewer stacks than this are not worth a thread.
 const STACKS_A_JOB: usize = 100_000;
@@ -35,6 +36,12 @@ impl GroupId {
     pub fn of_thread(thread: u32) -> Self {
         GroupId::Sampled { frame: NONE, thread, cpu: NONE }
     }
+
+    /// The function of a group that was made with [`Key::Function`].
+    pub fn function(self, columns: &Columns) -> Option<u32> {
+        let GroupId::Sampled { frame, .. } = self else { return None };
+        Some(columns.frames.get(frame as usize)?.function)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,57 +57,66 @@ impl Selection {
     /// The groups by `keys`, hottest first, the unsampled time among them. Their own costs sum to
     /// [`whole`](Self::whole).
     pub fn groups(&self, keys: &[Key]) -> Vec<Group> {
+        self.first_groups(keys, usize::MAX).0
+    }
+
+    /// The first `limit` of [`groups`](Self::groups), and how many follow them. That is `None` where some do, and
+    /// counting them would take most of the time.
+    pub fn first_groups(&self, keys: &[Key], limit: usize) -> (Vec<Group>, Option<usize>) {
         let _phase = tracing::info_span!("group").entered();
-        let (code_keys, sample_keys): (Vec<Key>, Vec<Key>) = keys.iter().partition(|key| key.is_code());
-        let mut groups = match (code_keys.is_empty(), sample_keys.is_empty()) {
-            (true, _) => self.by_sample(&sample_keys),
-            (false, true) => self.by_code(&code_keys),
-            (false, false) => self.by_both(&code_keys, &sample_keys),
+        let mut skipped = FxHashSet::default();
+        let groups = match split(keys) {
+            (code, sample) if code.is_empty() => self.by_sample(&sample),
+            (code, sample) if sample.is_empty() => self.by_code(&code),
+            (code, sample) => {
+                skipped = self.buckets_beyond(keys, limit);
+                self.by_both(&code, &sample, &skipped)
+            }
         };
+        let mut groups = self.ranked(groups, keys);
+        let rest = groups.len().saturating_sub(limit);
+        groups.truncate(limit);
+        (groups, skipped.is_empty().then_some(rest))
+    }
+
+    /// The groups that have an own cost, hottest first. It walks no stack, so it is much cheaper than
+    /// [`groups`](Self::groups), and each `total` is only the own cost.
+    pub fn own_groups(&self, keys: &[Key]) -> Vec<Group> {
+        let groups = match split(keys) {
+            (code, sample) if code.is_empty() => self.by_sample(&sample),
+            (code, sample) if sample.is_empty() => self.own_by_code(&code),
+            (code, sample) => self.own_by_both(&code, &sample),
+        };
+        self.ranked(groups, keys)
+    }
+
+    fn ranked(&self, mut groups: Vec<Group>, keys: &[Key]) -> Vec<Group> {
         self.add_unsampled(&mut groups, keys);
         groups.sort_unstable_by_key(|group| (Reverse((group.own.amount, group.total.amount)), group.id));
         groups
     }
 
-    /// The groups that have an own cost, in no order and with no regard for their totals.
-    pub(super) fn own_groups(&self, keys: &[Key]) -> Vec<Group> {
-        if !keys.iter().all(|key| key.is_code()) {
-            return self.groups(keys).into_iter().filter(|group| !group.own.is_empty()).collect();
-        }
-        let (slots, frames) = self.code_slots(keys);
-        let mut costs = vec![Cost::default(); frames.len()];
-        for (location, cost) in self.sampled_locations() {
-            if let Some(sum) = costs.get_mut(slots.own(location) as usize) {
-                *sum += cost;
-            }
-        }
-        let sampled = frames.into_iter().zip(costs).filter(|(_, own)| !own.is_empty());
-        let mut groups = sampled.map(|(frame, own)| Group { id: GroupId::of_frame(frame), own, total: own }).collect();
-        self.add_unsampled(&mut groups, keys);
-        groups
+    /// The buckets that can have none of the first `limit` groups, since own cost ranks first.
+    fn buckets_beyond(&self, keys: &[Key], limit: usize) -> FxHashSet<Bucket> {
+        let own = if limit == usize::MAX { Vec::new() } else { self.own_groups(keys) };
+        let least = own.get(limit.saturating_sub(1)).map_or(0, |last| last.own.amount);
+        let bucket = |group: &Group| match group.id {
+            GroupId::Sampled { thread, cpu, .. } => Some((thread, cpu)),
+            GroupId::Unsampled { .. } => None,
+        };
+        let (leading, others) = own.split_at(own.partition_point(|group| group.own.amount >= least));
+        let leading: FxHashSet<Bucket> = leading.iter().filter_map(bucket).collect();
+        others.iter().filter_map(bucket).filter(|bucket| !leading.contains(bucket)).collect()
     }
 
     /// The own cost of each location that has one.
     pub fn sampled_locations(&self) -> impl Iterator<Item = (u32, Cost)> {
         let columns = self.profile().columns();
         let mut costs = vec![Cost::default(); columns.locations.len()];
-        for (stack, cost) in self.stacks_in(0..columns.stack_count()) {
+        for (stack, cost) in self.stacks() {
             costs[columns.stack_leaf[stack as usize] as usize] += cost;
         }
         (0..).zip(costs).filter(|(_, cost)| cost.samples > 0)
-    }
-
-    /// The functions with the most own cost, hottest first. It is much cheaper than [`groups`](Self::groups).
-    pub fn hottest_functions(&self) -> Vec<(u32, Cost)> {
-        let columns = self.profile().columns();
-        let mut costs = vec![Cost::default(); columns.functions.len()];
-        for (location, cost) in self.sampled_locations() {
-            let frame = self.frames_of(&columns, location).end - 1;
-            costs[columns.frames[frame as usize].function as usize] += cost;
-        }
-        let mut hottest: Vec<_> = (0..).zip(costs).filter(|(_, cost)| cost.samples > 0).collect();
-        hottest.sort_unstable_by_key(|&(function, cost)| (Reverse(cost.amount), function));
-        hottest
     }
 
     /// Own and total cost for each slot that has any.
@@ -130,6 +146,18 @@ impl Selection {
         self.sum_slots(&slots).into_iter().map(group).collect()
     }
 
+    fn own_by_code(&self, keys: &[Key]) -> Vec<Group> {
+        let (slots, frames) = self.code_slots(keys);
+        let mut costs = vec![Cost::default(); frames.len()];
+        for (location, cost) in self.sampled_locations() {
+            if let Some(sum) = costs.get_mut(slots.own(location) as usize) {
+                *sum += cost;
+            }
+        }
+        let sampled = frames.into_iter().zip(costs).filter(|(_, own)| !own.is_empty());
+        sampled.map(|(frame, own)| Group { id: GroupId::of_frame(frame), own, total: own }).collect()
+    }
+
     fn by_sample(&self, keys: &[Key]) -> Vec<Group> {
         let mut sorter = SampleSorter::new(self, keys);
         let mut costs = Vec::new();
@@ -138,15 +166,36 @@ impl Selection {
         sorter.buckets.into_iter().zip(costs).map(group).collect()
     }
 
-    fn by_both(&self, code_keys: &[Key], sample_keys: &[Key]) -> Vec<Group> {
+    fn own_by_both(&self, code_keys: &[Key], sample_keys: &[Key]) -> Vec<Group> {
+        let columns = self.profile().columns();
+        let (slots, frames) = self.code_slots(code_keys);
+        let mut sorter = SampleSorter::new(self, sample_keys);
+        let mut costs: FxHashMap<(u32, u32), Cost> = FxHashMap::default();
+        self.for_each_sample(|sample, cost| {
+            let slot = slots.own(columns.stack_leaf[columns.sample_stack[sample] as usize]);
+            *costs.entry((sorter.bucket(sample) as u32, slot)).or_default() += cost;
+        });
+        let group = |((bucket, slot), own): ((u32, u32), Cost)| {
+            let (frame, (thread, cpu)) = (*frames.get(slot as usize)?, sorter.buckets[bucket as usize]);
+            Some(Group { id: GroupId::Sampled { frame, thread, cpu }, own, total: own })
+        };
+        costs.into_iter().filter_map(group).collect()
+    }
+
+    /// Walks the stacks of each bucket apart, but for those that are `skipped`.
+    fn by_both(&self, code_keys: &[Key], sample_keys: &[Key], skipped: &FxHashSet<Bucket>) -> Vec<Group> {
         let columns = self.profile().columns();
         let (slots, frames) = self.code_slots(code_keys);
         let mut sorter = SampleSorter::new(self, sample_keys);
         let mut samples: Vec<Vec<(u32, u32)>> = Vec::new();
         self.for_each_sample(|sample, _| {
-            grown(&mut samples, sorter.bucket(sample)).push((columns.sample_stack[sample], sample as u32));
+            let bucket = sorter.bucket(sample);
+            let samples = grown(&mut samples, bucket);
+            if !skipped.contains(&sorter.buckets[bucket]) {
+                samples.push((columns.sample_stack[sample], sample as u32));
+            }
         });
-        let walk = |walker: &mut Walker, (mut samples, (thread, cpu)): (Vec<(u32, u32)>, (u32, u32))| {
+        let walk = |walker: &mut Walker, (mut samples, (thread, cpu)): (Vec<(u32, u32)>, Bucket)| {
             samples.sort_unstable_by_key(|&(stack, _)| stack);
             let cost = |&(_, sample): &(u32, u32)| {
                 self.cost_of(&columns, sample as usize, columns.sample_amount[sample as usize])
@@ -173,7 +222,7 @@ impl Selection {
             [Field::Function, Field::Module, Field::File, Field::Line].map(|field| fields.contains(&field));
         let mut known = FxHashMap::default();
         let mut first_frames = Vec::new();
-        let slot_of = |(index, frame): (u32, &crate::profile::Frame)| {
+        let slot_of = |(index, frame): (u32, &Frame)| {
             let its_function = &columns.functions[frame.function as usize];
             if !its_function.is_code() {
                 return NONE;
@@ -193,21 +242,6 @@ impl Selection {
         let by_frame: Vec<u32> = (0..).zip(columns.frames).map(slot_of).collect();
         let slots_of = |location| self.frames_of(&columns, location).map(|frame| by_frame[frame as usize]);
         (Slots::new(&columns, slots_of), first_frames)
-    }
-
-    /// For each thread, the first thread with the same values of `keys`.
-    pub(super) fn like_threads(&self, keys: &[Key]) -> Vec<u32> {
-        let (columns, run) = (self.profile().columns(), self.profile().run());
-        let fields = Key::fields(keys);
-        // Process and thread ids are unique on one host only.
-        let has_ids = fields.contains(&Field::Pid) || fields.contains(&Field::Tid);
-        let fields: Vec<_> = fields.into_iter().chain(has_ids.then_some(Field::Host)).collect();
-        let mut known = FxHashMap::default();
-        let first_like = |thread| {
-            let values = fields.iter().map(|field| field.value(&columns, run, GroupId::of_thread(thread)));
-            *known.entry(values.collect::<Vec<_>>()).or_insert(thread)
-        };
-        (0..columns.threads.len() as u32).map(first_like).collect()
     }
 
     /// By rank or host alone, the unsampled time joins its rank's or host's group. Else it has groups of its own.
@@ -232,50 +266,14 @@ impl Selection {
     }
 }
 
-/// Sorts samples into buckets by the keys that describe a whole sample.
-pub(super) struct SampleSorter<'a> {
-    sample_track: &'a [u32],
-    sample_cpu: Option<&'a [u32]>,
-    /// By track: the first like thread, and the CPU and bucket of its last sample.
-    tracks: Vec<(u32, Option<(u32, u32)>)>,
-    known: FxHashMap<(u32, u32), u32>,
-    /// The thread and CPU of each bucket.
-    pub buckets: Vec<(u32, u32)>,
-}
-
-impl<'a> SampleSorter<'a> {
-    pub fn new(selection: &'a Selection, keys: &[Key]) -> Self {
-        let columns = selection.profile().columns();
-        let like_threads = selection.like_threads(keys);
-        SampleSorter {
-            sample_track: columns.sample_track,
-            sample_cpu: keys.contains(&Key::Cpu).then_some(columns.sample_cpu),
-            tracks: columns.tracks.iter().map(|track| (like_threads[track.thread as usize], None)).collect(),
-            known: FxHashMap::default(),
-            buckets: Vec::new(),
-        }
-    }
-
-    /// Buckets are numbered in the order of their first samples.
-    #[inline]
-    pub fn bucket(&mut self, sample: usize) -> usize {
-        let cpu = self.sample_cpu.map_or(NONE, |cpus| cpus[sample]);
-        let (thread, last) = &mut self.tracks[self.sample_track[sample] as usize];
-        if let Some((_, bucket)) = last.filter(|&(last_cpu, _)| last_cpu == cpu) {
-            return bucket as usize;
-        }
-        let bucket = *self.known.entry((*thread, cpu)).or_insert_with_key(|&key| {
-            self.buckets.push(key);
-            self.buckets.len() as u32 - 1
-        });
-        *last = Some((cpu, bucket));
-        bucket as usize
-    }
+/// The keys of code, and those of whole samples.
+fn split(keys: &[Key]) -> (Vec<Key>, Vec<Key>) {
+    keys.iter().partition(|key| key.is_code())
 }
 
 /// The entry at `index`, which may be just past the end.
 #[inline]
-pub(super) fn grown<T: Default>(entries: &mut Vec<T>, index: usize) -> &mut T {
+fn grown<T: Default>(entries: &mut Vec<T>, index: usize) -> &mut T {
     if index == entries.len() {
         entries.push(T::default());
     }

@@ -13,6 +13,7 @@ mod key;
 pub mod name;
 mod search;
 mod selection;
+mod sorter;
 mod timeline;
 mod tree;
 mod walk;

@@ -23,6 +23,6 @@ impl Selection {
     pub fn cost_through(&self, functions: &[bool]) -> Cost {
         let columns = self.profile().columns();
         let holding = self.stacks_through(|frame| functions[columns.frames[frame as usize].function as usize]);
-        self.stacks_in(0..holding.len()).filter(|&(stack, _)| holding[stack as usize]).map(|(_, cost)| cost).sum()
+        self.stacks().filter(|&(stack, _)| holding[stack as usize]).map(|(_, cost)| cost).sum()
     }
 }

@@ -19,6 +19,7 @@ pub struct Selection {
     span_ns: Range<u64>,
     tick_ns: u64,
     clips_waits: bool,
+    sampled: OnceLock<Cost>,
     /// For each stack, the cost of all before it; then that of all.
     cost_before: OnceLock<Vec<Cost>>,
 }
@@ -60,6 +61,7 @@ impl Selection {
             tick_ns: meta.tick_ns,
             clips_waits: query.time.is_some()
                 && matches!(query.metric, Metric::Wait | Metric::Blocked | Metric::Preempted),
+            sampled: OnceLock::new(),
             cost_before: OnceLock::new(),
             query,
         };
@@ -82,7 +84,11 @@ impl Selection {
 
     /// The cost of all picked samples.
     pub fn sampled(&self) -> Cost {
-        self.cost_before().last().copied().unwrap_or_default()
+        *self.sampled.get_or_init(|| {
+            let mut sum = Cost::default();
+            self.for_each_sample(|_, cost| sum += cost);
+            sum
+        })
     }
 
     /// The CPU time that no sample covers. It is known by stream only, so a filter on anything but rank and
@@ -182,7 +188,11 @@ impl Selection {
         })
     }
 
-    /// Each stack in `range` that has a picked sample, with its cost.
+    /// Each stack that has a picked sample, with its cost.
+    pub fn stacks(&self) -> impl Iterator<Item = (u32, Cost)> {
+        self.stacks_in(0..self.profile.columns().stack_count())
+    }
+
     pub(super) fn stacks_in(&self, range: Range<usize>) -> impl Iterator<Item = (u32, Cost)> + Clone {
         let costs = self.cost_before()[range.start..=range.end].windows(2).map(|pair| pair[1] - pair[0]);
         (range.start as u32..range.end as u32).zip(costs).filter(|(_, cost)| cost.samples > 0)

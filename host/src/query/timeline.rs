@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::groups::SampleSorter;
+use super::sorter::SampleSorter;
 use super::{GroupId, Key, Selection, TimeRange};
 use crate::profile::{NONE, Run};
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use super::hotspots::{cost_columns, write_limited};
+use super::columns::cost_columns;
 use super::table::{Cell, Table};
 use super::{Format, Output};
 use crate::query::annotate::{Assembly, InstructionRow, LineRow, Listing};
@@ -83,14 +83,14 @@ fn sections<'a, S, R: 'a>(
 ) -> io::Result<()> {
     let rows = |section: &'a S| rows_of(section).iter().map(move |row| (section, row));
     if output.format != Format::Text {
-        return write_limited(table, &sections.iter().flat_map(rows).collect::<Vec<_>>(), limit, output);
+        return table.write_limited(&sections.iter().flat_map(rows).collect::<Vec<_>>(), limit, output);
     }
     for (index, section) in sections.iter().enumerate() {
         if index > 0 {
             writeln!(output.out)?;
         }
         heading(section, output)?;
-        write_limited(table, &rows(section).collect::<Vec<_>>(), limit, output)?;
+        table.write_limited(&rows(section).collect::<Vec<_>>(), limit, output)?;
     }
     Ok(())
 }

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::hotspots::write_limited;
 use super::table::{Cell, Table};
 use super::{Format, Output};
 use crate::query::{Change, Field, Selection, seconds, share};
@@ -54,5 +53,5 @@ pub fn diff(
     for (index, &field) in fields.iter().enumerate() {
         table.key(field, move |row| row.values[index]);
     }
-    write_limited(&table, changes, limit, output)
+    table.write_limited(changes, limit, output)
 }

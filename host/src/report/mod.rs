@@ -2,7 +2,9 @@
 
 mod analysis;
 mod annotate;
+mod columns;
 mod diff;
+mod events;
 mod hotspots;
 mod output;
 mod summary;
@@ -16,7 +18,8 @@ use anyhow::Result;
 
 pub use annotate::{assembly, source};
 pub use diff::diff;
-pub use hotspots::{hotspots, hw_events};
+pub use events::hw_events;
+pub use hotspots::hotspots;
 pub use output::{Format, Output};
 pub use summary::{TOP_FUNCTIONS, figures, setting, summary};
 pub use symbols::symbols;

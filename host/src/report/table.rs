@@ -166,6 +166,21 @@ impl<'a, R> Table<'a, R> {
         }
     }
 
+    pub fn write_limited(&self, rows: &[R], limit: usize, output: &mut Output) -> io::Result<()> {
+        let (shown, rest) = rows.split_at(limit.min(rows.len()));
+        self.write_first(shown, Some(rest.len()), output)
+    }
+
+    /// Text says that `rest` more rows follow. `None` is some that were not counted.
+    pub fn write_first(&self, rows: &[R], rest: Option<usize>, output: &mut Output) -> io::Result<()> {
+        self.write(rows, output)?;
+        if self.format == Format::Text && rest != Some(0) {
+            let count = rest.map_or("and".to_owned(), |rest| rest.to_string());
+            writeln!(output.out, "({count} more; --limit 0 shows all)")?;
+        }
+        Ok(())
+    }
+
     fn write_text(&self, rows: &[R], output: &mut Output) -> io::Result<()> {
         let mut layouts: Vec<Layout> = self.columns.iter().map(|column| Layout::natural(column, rows)).collect();
         squeeze(&mut layouts, output.width);

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::hotspots::{cost_columns, write_limited};
+use super::columns::cost_columns;
 use super::table::{Cell, Table};
 use super::{Format, Output};
 use crate::profile::{Columns, NONE};
@@ -26,7 +26,7 @@ pub fn top_down(selection: &Selection, min_share: f64, limit: usize, output: &mu
     let mut table = Table::new(output.format);
     cost_columns(&mut table, selection, true, |row: &Row| (row.tree.own, row.tree.total));
     name_columns(&mut table, selection.profile().columns(), output.format);
-    write_limited(&table, &with_guides(rows, output), limit, output)
+    table.write_limited(&with_guides(rows, output), limit, output)
 }
 
 /// The `limit` hottest functions, each with the callers that account for at least `min_share` of the whole.

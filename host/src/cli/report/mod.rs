@@ -111,7 +111,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn functions_to_annotate(selection: &Selection, wanted: Option<&str>) -> Result<Vec<u32>> {
     let Some(wanted) = wanted else {
-        let Some(&(hottest, _)) = selection.hottest_functions().first() else {
+        let columns = selection.profile().columns();
+        let Some(hottest) = selection.own_groups(&[Key::Function]).iter().find_map(|it| it.id.function(&columns))
+        else {
             bail!("there is no sampled function to show; `prof report summary` says why");
         };
         return Ok(vec![hottest]);

@@ -91,10 +91,7 @@ impl Label {
 }
 
 pub fn function_of(profile: &Profile, key: Key, group: GroupId) -> Option<u32> {
-    match (key, group) {
-        (Key::Function, GroupId::Sampled { frame, .. }) => Some(profile.columns().frames.get(frame as usize)?.function),
-        _ => None,
-    }
+    group.function(&profile.columns()).filter(|_| key == Key::Function)
 }
 
 /// The values of a key's one or two fields.
