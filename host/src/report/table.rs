@@ -1,9 +1,10 @@
 //! Rows of cells, written as aligned text, CSV or JSON.
 
 use std::borrow::Cow;
-use std::io;
+use std::{io, iter};
 
 use console::measure_text_width;
+use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 
 use super::{Format, Output, percent};
@@ -55,6 +56,14 @@ impl<'a> Cell<'a> {
 
     fn is_text(&self) -> bool {
         matches!(self, Cell::Text(_) | Cell::Path(_) | Cell::Function(..))
+    }
+
+    fn number(&self) -> Option<f64> {
+        match *self {
+            Cell::Integer(number) => Some(number as f64),
+            Cell::Number(number) | Cell::Share(number) => Some(number),
+            _ => None,
+        }
     }
 
     fn into_csv(self) -> Cow<'a, str> {
@@ -182,19 +191,17 @@ impl<'a, R> Table<'a, R> {
     }
 
     fn write_text(&self, rows: &[R], output: &mut Output) -> io::Result<()> {
-        let mut layouts: Vec<Layout> = self.columns.iter().map(|column| Layout::natural(column, rows)).collect();
+        let mut layouts: Vec<Layout> = self.columns.iter().map(|it| Layout::natural(it, rows, output.width)).collect();
         squeeze(&mut layouts, output.width);
         let mut line = String::new();
-        let mut write_line = |cells: &mut dyn Iterator<Item = Cell>| {
+        let mut write_line = |cells: &mut dyn Iterator<Item = Cell<'a>>| {
             line.clear();
-            for (cell, layout) in cells.zip(&layouts).filter(|(_, layout)| layout.width > 0) {
-                let align = if layout.is_text { console::Alignment::Left } else { console::Alignment::Right };
-                line += &console::pad_str(&cell.fitted(layout.width), layout.width, align, None);
-                line.extend([' '; GAP]);
+            for (cell, layout) in cells.zip(&mut layouts).filter(|(_, layout)| layout.width > 0) {
+                layout.append(cell, &mut line);
             }
             writeln!(output.out, "{}", line.trim_end())
         };
-        write_line(&mut self.columns.iter().map(|column| Cell::text(&column.heading)))?;
+        write_line(&mut self.columns.iter().map(|column| Cell::text(column.heading.clone())))?;
         rows.iter().try_for_each(|row| write_line(&mut self.columns.iter().map(|column| (column.cell)(row))))
     }
 }
@@ -207,30 +214,55 @@ impl<R> Serialize for Object<'_, '_, R> {
     }
 }
 
-struct Layout {
+struct Layout<'a> {
     width: usize,
     is_text: bool,
     /// How large a part of scarce room the column gets.
     claim: usize,
+    /// What each [`Cell::Function`] became. Shortening is slow, and a name may fill thousands of rows.
+    functions: FxHashMap<(String, &'a str, &'static str), String>,
 }
 
-impl Layout {
-    fn natural<R>(column: &Column<R>, rows: &[R]) -> Layout {
-        let mut layout = Layout { width: measure_text_width(&column.heading), is_text: false, claim: 1 };
+impl<'a> Layout<'a> {
+    fn natural<R>(column: &Column<'a, R>, rows: &[R], max_width: usize) -> Self {
+        let (mut width, mut is_text, mut claim) = (measure_text_width(&column.heading), false, 1);
+        let mut largest = f64::NEG_INFINITY;
         for cell in rows.iter().map(&column.cell) {
-            layout.width = layout.width.max(measure_text_width(&cell.fitted(usize::MAX)));
-            layout.is_text |= cell.is_text();
+            // A number is no wider than a larger one, so few need to be spelled out here.
+            let is_covered = cell.number().is_some_and(|number| (0.0..=largest).contains(&number));
+            if !is_covered && width < max_width {
+                width = width.max(measure_text_width(&cell.fitted(usize::MAX)));
+                largest = cell.number().map_or(largest, |number| number.max(largest));
+            }
+            is_text |= cell.is_text();
             if matches!(cell, Cell::Function(..)) {
-                layout.claim = 3;
+                claim = 3;
             }
         }
-        layout
+        Layout { width: width.min(max_width), is_text, claim, functions: FxHashMap::default() }
+    }
+
+    /// Adds the cell, and the gap after it.
+    fn append(&mut self, cell: Cell<'a>, line: &mut String) {
+        let pad = |line: &mut String| {
+            let text = cell.fitted(self.width);
+            let spare = self.width.saturating_sub(measure_text_width(&text));
+            let before = if self.is_text { 0 } else { spare };
+            line.extend(iter::repeat_n(' ', before));
+            line.push_str(&text);
+            line.extend(iter::repeat_n(' ', spare - before + GAP));
+        };
+        let Cell::Function(before, name, after) = &cell else { return pad(line) };
+        let padded = self.functions.entry((before.clone(), name, after)).or_default();
+        if padded.is_empty() {
+            pad(padded);
+        }
+        line.push_str(padded);
     }
 }
 
 /// Narrows the text columns, the widest for its claim first, and then drops numbers from the right.
 fn squeeze(layouts: &mut [Layout], width: usize) {
-    layouts.iter_mut().for_each(|layout| layout.width = layout.width.min(width));
     let used = |layouts: &[Layout]| layouts.iter().filter(|it| it.width > 0).map(|it| it.width + GAP).sum::<usize>();
     while used(layouts) > width + GAP {
         let flexible = layouts.iter_mut().filter(|it| it.is_text && it.width > MIN_TEXT_WIDTH * it.claim.min(2));
