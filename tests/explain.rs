@@ -55,10 +55,12 @@ fn what_cannot_be_run_is_named() {
     sandbox.sh(r#"printf '#!/bin/sh\r\necho\r\n' > crlf; printf '#! /opt/absent -x\n' > interpreter
         printf '#!/bin/sh\n' > plain; echo 'echo "$0 $1"' > bare; echo 'int main() {}' > a.c
         aarch64-linux-gnu-gcc a.c -o foreign; gcc a.c -Wl,--dynamic-linker=/lib/absent.so -o loader
-        printf '#!/bin/sh\nexport A=1\nexec ./foreign\n' > wrapper; chmod +x crlf interpreter bare wrapper"#);
+        printf '#!/bin/sh\nexport A=1\nexec ./foreign\n' > wrapper; echo \#!$PWD/circle > circle
+        chmod +x crlf interpreter bare wrapper circle"#);
     for (program, code, words) in [
         ("crlf", 127, "CRLF"),
         ("interpreter", 127, "its interpreter /opt/absent does not exist"),
+        ("circle", 126, "name each other as interpreter"),
         ("plain", 126, "chmod +x"),
         ("foreign", 126, "built for aarch64"),
         ("loader", 127, "its loader /lib/absent.so"),

@@ -7,14 +7,14 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use object::read::elf::{FileHeader, ProgramHeader};
-use object::{Endianness, elf};
 use prof_elf::Bytes;
 use prof_protocol::{Arch, Failure, FailureKind, Launch, OsBytes};
 use rustix::fs::{Access, StatVfsMountFlags};
 
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// How many scripts the kernel follows, each the interpreter of the one before.
+const MAX_SCRIPTS: usize = 5;
 
 pub struct Command {
     /// Absolute.
@@ -66,7 +66,7 @@ impl Command {
 
     /// `execve` has one error number for many causes.
     pub fn explain(&self, error: &io::Error) -> Failure {
-        let why = why_unrunnable(&self.program, 0).unwrap_or_else(|| cause(error));
+        let why = why_unrunnable(&self.program).unwrap_or_else(|| cause(error));
         let kind = if error.kind() == io::ErrorKind::NotFound {
             FailureKind::CommandNotFound
         } else {
@@ -77,7 +77,11 @@ impl Command {
 }
 
 /// Why the kernel would refuse this file, with the remedy.
-pub fn why_unrunnable(program: &Path, depth: usize) -> Option<String> {
+pub fn why_unrunnable(program: &Path) -> Option<String> {
+    why_unrunnable_after(program, 0)
+}
+
+fn why_unrunnable_after(program: &Path, scripts: usize) -> Option<String> {
     let path = program.display();
     if program.is_dir() {
         return Some("it is a folder; name a program in it".to_owned());
@@ -91,15 +95,16 @@ pub fn why_unrunnable(program: &Path, depth: usize) -> Option<String> {
     let head = head(program);
     if let Some(line) = head.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next()) {
         if line.ends_with(b"\r") {
-            return Some(format!(
-                "its lines end in CRLF, as Windows saves them; mend it with: sed -i 's/\\r$//' {path}"
-            ));
+            return Some(format!("its {}", crlf_remedy(program)));
+        }
+        if scripts == MAX_SCRIPTS {
+            return Some(
+                "too many scripts name each other as interpreter; name a program in the first line".to_owned(),
+            );
         }
         let interpreter = Path::new(OsStr::from_bytes(line.trim_ascii().split(u8::is_ascii_whitespace).next()?));
         let why = match interpreter.exists() {
-            true => {
-                why_unrunnable(interpreter, depth + 1).filter(|_| depth < 4).map(|why| format!("cannot run: {why}"))?
-            }
+            true => format!("cannot run: {}", why_unrunnable_after(interpreter, scripts + 1)?),
             false => "does not exist; install it, or mend the script's first line".to_owned(),
         };
         return Some(format!("its interpreter {} {why}", interpreter.display()));
@@ -118,23 +123,15 @@ pub fn why_unrunnable(program: &Path, depth: usize) -> Option<String> {
             "it is built for {built_for}, and this machine is {machine}; build it for {machine}, or name its target with --target-system"
         ));
     }
-    let loader = loader_of(&bytes).filter(|loader| !loader.exists())?;
+    let loader = prof_elf::loader(&bytes).filter(|loader| !loader.exists())?;
     Some(format!(
         "its loader {} does not exist on this {machine} machine; link it against the target's C library, or statically",
         loader.display()
     ))
 }
 
-/// A dynamically linked program's `PT_INTERP`.
-pub fn loader_of(program: &[u8]) -> Option<PathBuf> {
-    fn find<Header: FileHeader>(data: &[u8]) -> Option<&[u8]> {
-        let header = Header::parse(data).ok()?;
-        let endian = header.endian().ok()?;
-        header.program_headers(endian, data).ok()?.iter().find_map(|segment| segment.interpreter(endian, data).ok()?)
-    }
-    let path =
-        find::<elf::FileHeader64<Endianness>>(program).or_else(|| find::<elf::FileHeader32<Endianness>>(program))?;
-    Some(OsStr::from_bytes(path).into())
+pub fn crlf_remedy(script: &Path) -> String {
+    format!("lines end in CRLF, as Windows saves them; mend it with: sed -i 's/\\r$//' {}", script.display())
 }
 
 fn head(path: &Path) -> Vec<u8> {

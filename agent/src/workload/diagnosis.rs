@@ -47,13 +47,10 @@ impl Workload {
     fn unrunnable_in_script(&self) -> Option<String> {
         let script = &self.command.program;
         if script::read(script).is_some_and(|text| text.contains("\r\n")) {
-            let path = script.display();
-            return Some(format!(
-                "The script's lines end in CRLF, as Windows saves them; mend it with: sed -i 's/\\r$//' {path}"
-            ));
+            return Some(format!("The script's {}", command::crlf_remedy(script)));
         }
         script::calls(&self.command).into_iter().find_map(|call| {
-            let why = call.program.is_file().then(|| command::why_unrunnable(&call.program, 0))??;
+            let why = call.program.is_file().then(|| command::why_unrunnable(&call.program))??;
             Some(format!("The script cannot run {}: {why}", call.word))
         })
     }

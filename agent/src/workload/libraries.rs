@@ -13,7 +13,7 @@ use std::{env, thread};
 use prof_elf::Bytes;
 use prof_protocol::{Exit, Finding, OsBytes};
 
-use super::command::{self, Command};
+use super::command::{Command, LIBRARY_PATH};
 use super::script::{self, Call};
 use crate::clock::MILLISECOND_NS;
 use crate::observer::{Census, Life, Surroundings};
@@ -132,7 +132,7 @@ fn option_for(folder: &Path, working_dir: &Path, run_folder: Option<&Path>) -> S
 /// The loader itself stops at the first missing library, but lists all when asked as `ldd` asks.
 fn ask_loader(program: &Path, surroundings: &Surroundings) -> Option<Vec<String>> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(program).ok()?;
-    let loader = command::loader_of(&Bytes::map(&file).ok()?)?;
+    let loader = prof_elf::loader(&Bytes::map(&file).ok()?)?;
     let mut ask = process::Command::new(&loader);
     // A program names its loader and can make it run code, so root lends its rights to no other user's.
     let places = program.ancestors().map(fs::symlink_metadata).chain([file.metadata()]);
@@ -146,7 +146,7 @@ fn ask_loader(program: &Path, surroundings: &Surroundings) -> Option<Vec<String>
         name if name.starts_with("ld-linux") => ask.env_clear().env("LD_TRACE_LOADED_OBJECTS", "1"),
         _ => return None,
     };
-    ask.envs(surroundings.library_path.iter().map(|path| ("LD_LIBRARY_PATH", path.as_os_str())));
+    ask.envs(surroundings.library_path.iter().map(|path| (LIBRARY_PATH, path.as_os_str())));
     let (mut output, sink) = std::io::pipe().ok()?;
     ask.arg(program)
         .current_dir(&surroundings.working_dir)

@@ -47,6 +47,12 @@ pub fn has_section(file: &[u8], name: &str) -> bool {
     Outline::parse(file).is_some_and(|outline| outline.section(name).is_some())
 }
 
+/// The dynamic linker that a program names.
+pub fn loader(file: &[u8]) -> Option<PathBuf> {
+    let segment = Outline::parse(file)?.segments.into_iter().find(|segment| segment.kind == elf::PT_INTERP)?;
+    Some(leading_path(segment.data)?.0)
+}
+
 /// `.gnu_debuglink`: the name and checksum of a module's debug file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DebugLink {

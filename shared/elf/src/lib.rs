@@ -14,6 +14,6 @@ mod segments;
 mod tests;
 
 pub use bytes::Bytes;
-pub use content::{AltLink, DebugLink, Detail, alt_link, arch, debug_link, detail, has_code, has_section};
+pub use content::{AltLink, DebugLink, Detail, alt_link, arch, debug_link, detail, has_code, has_section, loader};
 pub use identity::{build_id, build_id_in_notes, has_identity, identity, identity_of_text};
 pub use segments::Segments;

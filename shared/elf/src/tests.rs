@@ -82,7 +82,7 @@ fn damage_gives_no_panic_and_no_foreign_identity() {
         let mut file = original.clone();
         changes.into_iter().for_each(|(at, byte)| file[at] = byte);
         file.truncate(file.len() - cut);
-        let _ = (identity(&file), arch(&file), detail(&file), debug_link(&file), alt_link(&file));
+        let _ = (identity(&file), arch(&file), detail(&file), debug_link(&file), alt_link(&file), loader(&file));
         let _ = Segments::parse(&file).map(|segments| segments.address_of(0x1040));
         prop_assert!(!has_identity(&file, &other));
         Ok(())
