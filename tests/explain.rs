@@ -152,6 +152,15 @@ fn a_missing_library_is_found_from_the_script_and_its_remedy_outlasts_the_run_fo
         collect("", &format!("export LD_LIBRARY_PATH=/opt/x\nbuild/app 0.01\n{ending}")).exits(code);
         sandbox.assert_finding("missing-library", &["libshares.so", "was \"/opt/x\"", "overwrites"]);
     }
+    for (wrapper, code) in [
+        ("DIR=$(cd \"$(dirname \"$0\")\" && pwd)/build\nexport LD_LIBRARY_PATH=$DIR/x\n$DIR/app 0.01\necho done", 0),
+        ("export LD_LIBRARY_PATH=$PWD/build/x\nexec \"$(dirname \"$0\")/build/app\" 0.01", 127),
+    ] {
+        collect("", wrapper).exits(code);
+        sandbox.assert_finding("missing-library", &["app could not load libshares.so", "/build/x\"", "overwrites"]);
+    }
+    sandbox.prof("collect --sampler ptrace -- sh -e run.sh").exits(127);
+    sandbox.assert_finding("missing-library", &["libshares.so", "overwrites"]);
     sandbox.write("env.sh", "export LD_LIBRARY_PATH=build/lib");
     for supply in [". ./env.sh", "L=build/lib; export LD_LIBRARY_PATH=$L", "export LD_LIBRARY_PATH=$PWD/build/lib"] {
         collect("", &format!("{supply}\nbuild/app 0.01")).succeeds();

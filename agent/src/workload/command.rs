@@ -19,9 +19,10 @@ const MAX_SCRIPTS: usize = 5;
 pub struct Command {
     /// Absolute.
     pub program: PathBuf,
-    /// What `execve` gets, which is also a script's `$0`.
-    pub exec_path: PathBuf,
-    pub arguments: Vec<OsString>,
+    /// As typed, or as found on the `PATH`. It is a script's `$0`.
+    found: PathBuf,
+    /// With the program's name first.
+    words: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
     pub working_dir: PathBuf,
 }
@@ -30,14 +31,14 @@ impl Command {
     pub fn resolve(launch: &Launch) -> Result<Command, Failure> {
         let working_dir = working_dir(launch.working_dir.as_ref())?;
         let environment = environment(launch, &working_dir);
-        let mut arguments: Vec<OsString> = launch.command.iter().map(|word| word.as_os_str().to_owned()).collect();
+        let words = launch.command.iter().map(|word| word.as_os_str().to_owned()).collect();
         let typed = from_home(launch.command.first().unwrap_or(&OsBytes::default()));
-        let exec_path = if typed.as_os_str().as_bytes().contains(&b'/') {
+        let found = if typed.as_os_str().as_bytes().contains(&b'/') {
             typed.clone()
         } else {
             search(&typed, value(&environment, "PATH").unwrap_or(DEFAULT_PATH.as_ref()), &working_dir)?
         };
-        let program: PathBuf = working_dir.join(&exec_path).components().collect();
+        let program: PathBuf = working_dir.join(&found).components().collect();
         if let Err(error) = program.metadata() {
             let kind = if error.kind() == io::ErrorKind::PermissionDenied {
                 FailureKind::CommandNotRunnable
@@ -51,13 +52,20 @@ impl Command {
                 message: format!("cannot run {}: {}; check the path{hint}", program.display(), cause(&error)),
             });
         }
-        // As a shell does with a script that has no `#!` line.
-        let head = head(&program);
-        if is_runnable(&program) && !head.is_empty() && !head.starts_with(b"#!") && !head.contains(&0) {
-            arguments.splice(..1, ["sh".into(), exec_path.into()]);
-            return Ok(Command { program, exec_path: "/bin/sh".into(), arguments, environment, working_dir });
+        Ok(Command { program, found, words, environment, working_dir })
+    }
+
+    pub fn arguments(&self) -> &[OsString] {
+        self.words.get(1..).unwrap_or_default()
+    }
+
+    /// The path and the words for `execve`. A script without a `#!` line goes to `sh`, as it does in a shell.
+    pub fn invocation(&self) -> (&Path, Vec<OsString>) {
+        let head = head(&self.program);
+        if is_runnable(&self.program) && !head.is_empty() && !head.starts_with(b"#!") && !head.contains(&0) {
+            return ("/bin/sh".as_ref(), [&["sh".into(), self.found.clone().into()], self.arguments()].concat());
         }
-        Ok(Command { program, exec_path, arguments, environment, working_dir })
+        (&self.found, self.words.clone())
     }
 
     pub fn library_path(&self) -> Option<&OsStr> {

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use prof_protocol::{Exit, Finding};
 
-use super::{Workload, command, libraries, script};
+use super::script::Script;
+use super::{Workload, command, libraries};
 use crate::clock;
 use crate::observer::{Census, Life};
 
@@ -45,11 +46,11 @@ impl Workload {
 
     /// A shell reports only 126 or 127. The cause may be the script, or a program that it names.
     fn unrunnable_in_script(&self) -> Option<String> {
-        let script = &self.command.program;
-        if script::read(script).is_some_and(|text| text.contains("\r\n")) {
-            return Some(format!("The script's {}", command::crlf_remedy(script)));
+        let script = Script::of(&self.command);
+        if script.text.contains("\r\n") && script.path.is_file() {
+            return Some(format!("The script's {}", command::crlf_remedy(&script.path)));
         }
-        script::calls(&self.command).into_iter().find_map(|call| {
+        script.calls(&self.command).into_iter().find_map(|call| {
             let why = call.program.is_file().then(|| command::why_unrunnable(&call.program))??;
             Some(format!("The script cannot run {}: {why}", call.word))
         })

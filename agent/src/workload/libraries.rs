@@ -14,7 +14,7 @@ use prof_elf::Bytes;
 use prof_protocol::{Exit, Finding, OsBytes};
 
 use super::command::{Command, LIBRARY_PATH};
-use super::script::{self, Call};
+use super::script::{Call, Script};
 use crate::clock::MILLISECOND_NS;
 use crate::observer::{Census, Life, Surroundings};
 use crate::sys;
@@ -45,7 +45,7 @@ pub fn find_missing(
         (life.exit.is_none(), life.program.as_ref().map(|path| (path.as_path().starts_with("/usr"), path)))
     });
     suspects.dedup_by_key(|life| &life.program);
-    let calls = script::calls(command);
+    let calls = Script::of(command).calls(command);
     let explain_life = |life: &Life| {
         let program = life.program.as_ref()?.as_path();
         let is_same = |call: &&Call| fs::canonicalize(&call.program).is_ok_and(|path| path == program);
@@ -78,11 +78,10 @@ enum Evidence<'a> {
 
 fn explain(program: &Path, evidence: Evidence, command: &Command, run_folder: Option<&Path>) -> Option<Finding> {
     let given = command.library_path().map(OsBytes::from);
-    let assumed = |library_path| Surroundings { library_path, working_dir: command.working_dir.clone() };
     let surroundings = match evidence {
         Evidence::Seen(surroundings) => surroundings.clone(),
-        Evidence::Script(call) => assumed(call.library_path.clone().map(OsBytes::from)),
-        Evidence::Launch => assumed(given.clone()),
+        Evidence::Script(call) => call.surroundings.clone(),
+        Evidence::Launch => Surroundings { library_path: given.clone(), working_dir: command.working_dir.clone() },
     };
     let missing = ask_loader(program, &surroundings).filter(|missing| !missing.is_empty())?;
 
@@ -92,7 +91,7 @@ fn explain(program: &Path, evidence: Evidence, command: &Command, run_folder: Op
         Evidence::Script(_) => format!("As far as the script's text shows, LD_LIBRARY_PATH was {shown}"),
         Evidence::Launch => format!("It ended before its LD_LIBRARY_PATH could be read; at launch that was {shown}"),
     };
-    let mut folders = folders_holding(&missing, [program.parent()?.parent().unwrap_or(program), &command.working_dir]);
+    let mut folders = folders_holding(&missing, program, &command.working_dir);
     let options = |folders: &[PathBuf]| {
         let options = folders.iter().map(|folder| option_for(folder, &command.working_dir, run_folder));
         options.collect::<Vec<_>>().join(" ")
@@ -172,13 +171,10 @@ fn ask_loader(program: &Path, surroundings: &Surroundings) -> Option<Vec<String>
 }
 
 /// Libraries are often just beside the program. Nearer folders are looked at first.
-fn folders_holding(libraries: &[String], roots: [&Path; 2]) -> Vec<PathBuf> {
-    let mut queue: Vec<PathBuf> = roots
-        .iter()
-        .rev()
-        .filter(|root| root.components().count() > 2 || **root == roots[1])
-        .map(|&root| root.into())
-        .collect();
+fn folders_holding(libraries: &[String], program: &Path, working_dir: &Path) -> Vec<PathBuf> {
+    // As `/opt/app` for `/opt/app/bin/app`, but not all of `/usr`.
+    let prefix = program.ancestors().nth(2).filter(|prefix| prefix.components().count() > 2);
+    let mut queue: Vec<PathBuf> = [working_dir].into_iter().chain(prefix).map(Into::into).collect();
     let (mut wanted, mut found) = (libraries.to_vec(), Vec::new());
     for next in 0..MAX_FOLDERS_SEARCHED {
         let Some(folder) = queue.get(next).filter(|_| !wanted.is_empty()).cloned() else { break };
@@ -186,13 +182,11 @@ fn folders_holding(libraries: &[String], roots: [&Path; 2]) -> Vec<PathBuf> {
             found.push(folder.clone());
         }
         let entries = fs::read_dir(folder).into_iter().flatten().flatten().take(10_000);
-        let is_folder = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
-        queue.extend(
-            entries
-                .filter(is_folder)
-                .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-                .map(|entry| entry.path()),
-        );
+        let is_visible_folder = |entry: &fs::DirEntry| {
+            entry.file_type().is_ok_and(|kind| kind.is_dir()) && !entry.file_name().as_encoded_bytes().starts_with(b".")
+        };
+        queue.extend(entries.filter(is_visible_folder).map(|entry| entry.path()));
+        queue.truncate(MAX_FOLDERS_SEARCHED);
     }
     found
 }
@@ -206,8 +200,7 @@ fn overwrites_library_path(command: &Command, given: Option<&OsBytes>, in_force:
         let in_force = folders(in_force);
         return !folders(given).iter().all(|folder| in_force.contains(folder));
     }
-    let mut script = String::new();
-    let _ = File::open(&command.program).and_then(|file| file.take(1 << 20).read_to_string(&mut script));
+    let script = Script::of(command).text;
     let code = script.lines().filter(|line| !line.trim_start().starts_with('#'));
     let mut assignments = code
         .filter_map(|line| line.split_once("LD_LIBRARY_PATH=").or_else(|| line.split_once("setenv LD_LIBRARY_PATH")));

@@ -4,6 +4,7 @@ mod command;
 mod diagnosis;
 mod libraries;
 mod script;
+mod shell;
 mod signals;
 mod spawn;
 mod stdio;
@@ -58,12 +59,10 @@ impl Workload {
     }
 
     pub fn scope(&self) -> Scope {
-        let skipped =
-            if self.command.program.ends_with(self.command.exec_path.file_name().unwrap_or_default()) { 1 } else { 2 };
         Scope::Launched {
             pid: self.pid,
             program: self.command.program.clone().into(),
-            arguments: self.command.arguments.iter().skip(skipped).map(Into::into).collect(),
+            arguments: self.command.arguments().iter().map(Into::into).collect(),
             working_dir: self.command.working_dir.clone().into(),
         }
     }
@@ -78,12 +77,8 @@ impl Workload {
     /// Signals every process, even where `/proc` shows none.
     pub fn signal_all(&self, signal: i32) {
         let others = self.processes().into_iter().map(|process| process.pid).filter(|&pid| pid != self.pid);
-        self.ended
-            .is_none()
-            .then_some(self.pid)
-            .into_iter()
-            .chain(others)
-            .for_each(|pid| sys::kill(pid as i32, signal));
+        let launched = self.ended.is_none().then_some(self.pid);
+        launched.into_iter().chain(others).for_each(|pid| sys::kill(pid as i32, signal));
     }
 }
 
@@ -104,9 +99,10 @@ fn fork(command: &Command, surroundings: Surroundings, link: &AgentLink) -> io::
         Surroundings::Remote => (0, 0, Some(Relay::start(link)?).unzip()),
     };
     let pairs = command.environment.iter().map(|(name, value)| c_string(&[&**name, value].join("=".as_ref())));
+    let (path, words) = command.invocation();
     let program = Program {
-        path: c_string(command.exec_path.as_os_str())?,
-        arguments: command.arguments.iter().map(|word| c_string(word)).collect::<Result<_, _>>()?,
+        path: c_string(path.as_os_str())?,
+        arguments: words.iter().map(|word| c_string(word)).collect::<Result<_, _>>()?,
         environment: pairs.collect::<Result<_, _>>()?,
         working_dir: c_string(command.working_dir.as_os_str())?,
         ignored_signals,

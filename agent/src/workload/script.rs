@@ -1,15 +1,16 @@
 //! What the text of a wrapper script tells of its programs and traps. Nothing in it is run.
 
+use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::mem::take;
 use std::path::{Path, PathBuf};
 
 use super::command::{Command, LIBRARY_PATH};
+use super::shell::{Variables, commands};
+use crate::observer::Surroundings;
 
 const SHELLS: [&str; 10] = ["sh", "bash", "dash", "ash", "busybox", "ksh", "zsh", "csh", "tcsh", "fish"];
 const MAX_BYTES: u64 = 1 << 20;
-/// Repeated assignments can double a path each time.
-const MAX_PATH_BYTES: usize = 1 << 16;
+const MAX_COMMANDS: usize = 1000;
 /// Words that may stand before a program or an assignment.
 const PREFIXES: [&str; 9] = ["exec", "env", "export", "time", "/usr/bin/time", "nohup", "then", "else", "do"];
 /// Commands that change neither the environment nor what runs next.
@@ -20,7 +21,7 @@ pub struct Call {
     pub word: String,
     pub program: PathBuf,
     /// As far as the text shows.
-    pub library_path: Option<String>,
+    pub surroundings: Surroundings,
     /// Nothing before it could skip it, or give it another path.
     pub is_certain: bool,
 }
@@ -35,66 +36,84 @@ pub fn read(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy_owned(bytes))
 }
 
-/// The calls of the launched script, of `sh SCRIPT` or of `sh -c TEXT`.
-pub fn calls(command: &Command) -> Vec<Call> {
-    let file = |path: &Path| {
-        let folder = path.parent()?.to_string_lossy();
-        Some(read(path)?.replace("$(dirname \"$0\")", &folder).replace("$(dirname $0)", &folder))
-    };
-    let text = match &command.arguments[..] {
-        _ if !is_shell(&command.program) => file(&command.program),
-        [_, option, text, ..] if option == "-c" => Some(text.to_string_lossy().into_owned()),
-        [_, script, ..] => file(&command.working_dir.join(script)),
-        _ => None,
-    };
-    let given = command.library_path().map(|path| path.to_string_lossy().into_owned());
-    calls_in(&text.unwrap_or_default(), &command.working_dir, given)
+#[derive(Default)]
+pub struct Script {
+    /// Its `$0`.
+    pub path: PathBuf,
+    pub text: String,
+    arguments: Vec<OsString>,
 }
 
-fn calls_in(text: &str, working_dir: &Path, mut exported: Option<String>) -> Vec<Call> {
-    let mut is_certain = !["&&", "||", "<<", "LD_PRELOAD"].iter().any(|part| text.contains(part));
+impl Script {
+    /// The launched script, or that of `sh SCRIPT` or `sh -c TEXT`. Of any other command, an empty one.
+    pub fn of(command: &Command) -> Script {
+        let file = |path: PathBuf, arguments: &[OsString]| Script {
+            text: read(&path).unwrap_or_default(),
+            path,
+            arguments: arguments.to_vec(),
+        };
+        let words = command.arguments();
+        let (options, operands) =
+            words.split_at(words.iter().take_while(|word| word.as_encoded_bytes().starts_with(b"-")).count());
+        let has_text = options.iter().filter_map(|it| it.to_str()).any(|it| !it.starts_with("--") && it.contains('c'));
+        match operands {
+            _ if !is_shell(&command.program) => file(command.program.clone(), words),
+            [text, ..] if has_text => Script { text: text.to_string_lossy().into_owned(), ..Script::default() },
+            [path, arguments @ ..] => file(command.working_dir.join(path), arguments),
+            [] => Script::default(),
+        }
+    }
+
+    pub fn calls(&self, command: &Command) -> Vec<Call> {
+        let mut variables = Variables::default();
+        let mut set = |name: &str, value: &OsStr| variables.set(name, value.to_string_lossy().into_owned());
+        command.environment.iter().for_each(|(name, value)| set(&name.to_string_lossy(), value));
+        set("PWD", command.working_dir.as_os_str());
+        ["0", "BASH_SOURCE"].iter().for_each(|name| set(name, self.path.as_os_str()));
+        // Of `"$@"`, only the first word can be a program.
+        self.arguments.first().into_iter().for_each(|first| ["1", "@"].iter().for_each(|name| set(name, first)));
+        calls_in(&self.text, variables)
+    }
+}
+
+fn calls_in(text: &str, mut variables: Variables) -> Vec<Call> {
+    let mut is_certain = !["<<", "LD_PRELOAD"].iter().any(|part| text.contains(part));
     let mut calls = Vec::new();
-    for words in commands(text) {
-        let at = words.iter().position(|word| !PREFIXES.contains(&&**word) && !word.contains('='));
-        let mut library_path = exported.clone();
-        for word in &words[..at.unwrap_or(words.len())] {
-            if let Some((LIBRARY_PATH, value)) = word.split_once('=') {
-                let value = expand(value, library_path.as_deref().unwrap_or_default(), working_dir);
-                is_certain &= !value.contains(['$', '`', '~', '\\']);
-                library_path = Some(value);
+    for words in commands(text).into_iter().take(MAX_COMMANDS) {
+        let is_prefix = |word: &&String| PREFIXES.contains(&word.as_str()) || word.contains('=');
+        let (prefixes, rest) = words.split_at(words.iter().take_while(is_prefix).count());
+        let mut library_path = variables.get(LIBRARY_PATH).map(str::to_owned);
+        for (name, value) in prefixes.iter().filter_map(|word| word.split_once('=')) {
+            let value = variables.expand(value);
+            if name == LIBRARY_PATH {
+                is_certain &= is_literal(&value);
+                library_path = Some(value.clone());
+            }
+            if rest.is_empty() {
+                variables.set(name, value);
             }
         }
-        match at.map(|at| &words[at]) {
-            None => exported = library_path,
-            Some(word) if word.contains('/') => {
-                let program = working_dir.join(expand(word, "", working_dir)).components().collect();
-                calls.push(Call { word: word.clone(), program, library_path, is_certain });
+        let Some(word) = rest.first().map(|word| variables.expand(word)) else { continue };
+        match (word.as_str(), rest) {
+            ("cd", [_, folder]) => {
+                let folder = variables.expand(folder);
+                is_certain &= is_literal(&folder);
+                variables.set("PWD", variables.locate(&folder).to_string_lossy().into_owned());
+            }
+            _ if word.contains('/') => {
+                let (library_path, working_dir) = (library_path.map(Into::into), variables.locate("."));
+                let (program, surroundings) = (variables.locate(&word), Surroundings { library_path, working_dir });
+                calls.push(Call { word, program, surroundings, is_certain });
                 is_certain &= words[0] != "exec";
             }
-            Some(word) => is_certain &= INERT.contains(&&**word) || (word == "set" && words.len() <= 3),
+            (name, _) => is_certain &= INERT.contains(&name) || (name == "set" && rest.len() <= 3),
         }
     }
     calls
 }
 
-/// Fills in the variables whose values are known.
-fn expand(text: &str, library_path: &str, working_dir: &Path) -> String {
-    if text.matches('$').count().saturating_mul(library_path.len()) > MAX_PATH_BYTES {
-        return text.to_owned();
-    }
-    let (appended, folder) = (
-        if library_path.is_empty() { String::new() } else { format!(":{library_path}") },
-        working_dir.to_string_lossy(),
-    );
-    [
-        ("${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}", &*appended),
-        ("${LD_LIBRARY_PATH}", library_path),
-        ("$LD_LIBRARY_PATH", library_path),
-        ("${PWD}", &folder),
-        ("$PWD", &folder),
-    ]
-    .iter()
-    .fold(text.to_owned(), |text, (variable, value)| text.replace(variable, value))
+fn is_literal(expanded: &str) -> bool {
+    !expanded.contains(['$', '~', '\\'])
 }
 
 /// Whether a `trap` command names `signal`.
@@ -104,37 +123,39 @@ pub fn traps(text: &str, signal: i32) -> bool {
     commands(text).iter().any(|words| words.iter().skip_while(|word| *word != "trap").skip(2).any(is_named))
 }
 
-/// The words of each simple command, without quotes and comments.
-fn commands(text: &str) -> Vec<Vec<String>> {
-    let (mut commands, mut words, mut word, mut quote) = (Vec::new(), Vec::new(), String::new(), None);
-    let mut letters = text.chars().chain(['\n']);
-    while let Some(letter) = letters.next() {
-        match (letter, quote) {
-            _ if quote == Some(letter) => quote = None,
-            ('\\', None | Some('"')) => word.extend(letters.next().filter(|&next| next != '\n')),
-            (_, Some(_)) => word.push(letter),
-            ('"' | '\'', None) => quote = Some(letter),
-            ('#', None) if !word.is_empty() => word.push(letter),
-            (' ' | '\t' | '\n' | ';' | '&' | '|' | '#', None) => {
-                words.extend(Some(take(&mut word)).filter(|word| !word.is_empty()));
-                if letter == '#' {
-                    letters.find(|&next| next == '\n');
-                }
-                if !matches!(letter, ' ' | '\t') && !words.is_empty() {
-                    commands.push(take(&mut words));
-                }
-            }
-            _ => word.push(letter),
-        }
-    }
-    commands
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    fn calls_with(text: &str, known: &[(&str, &str)]) -> Vec<Call> {
+        let mut variables = Variables::default();
+        known.iter().for_each(|&(name, value)| variables.set(name, value.to_owned()));
+        calls_in(text, variables)
+    }
+
+    #[test]
+    fn a_wrapper_finds_its_program_in_any_usual_way() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = fs::canonicalize(root.path()).unwrap().join("my app");
+        let (script, program) = (folder.join("run.sh"), folder.join("app"));
+        fs::create_dir(&folder).and_then(|()| fs::write(&script, "")).unwrap();
+        let (path, argument) = (script.to_str().unwrap(), program.to_str().unwrap());
+        for text in [
+            r#"exec "$(dirname "$0")/app" "$@""#,
+            r#"DIR=`dirname "$0"`; "$DIR"/app"#,
+            r#"DIR="$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")" &>/dev/null && pwd)"; "${DIR}/app" || true"#,
+            r#"HERE=$(dirname "$(readlink -f "$0")"); APP=${APP:-$HERE/app}; "$APP""#,
+            r#"cd "${0%/*}"; ./app"#,
+            r#"exec "$@""#,
+        ] {
+            let calls = calls_with(text, &[("PWD", "/"), ("0", path), ("BASH_SOURCE", path), ("@", argument)]);
+            let seen: Vec<_> = calls.iter().map(|call| (&call.program, call.is_certain)).collect();
+            assert_eq!(seen, [(&program, true)], "{text}");
+        }
+        assert!(!calls_with("test -e x && /app", &[])[0].is_certain);
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -148,8 +169,8 @@ mod tests {
         #[test]
         fn a_path_holds_from_its_assignment_on(folder in "/[a-z ;#]{1,9}") {
             let text = format!("LD_LIBRARY_PATH=/a ./a\nexport LD_LIBRARY_PATH=\"{folder}:$LD_LIBRARY_PATH\"; ./b\n. env; ./c");
-            let calls = calls_in(&text, "/w".as_ref(), Some("/given".into()));
-            let seen: Vec<_> = calls.into_iter().map(|call| (call.library_path.unwrap(), call.is_certain)).collect();
+            let seen = |call: Call| (call.surroundings.library_path.unwrap().to_string(), call.is_certain);
+            let seen: Vec<_> = calls_with(&text, &[(LIBRARY_PATH, "/given")]).into_iter().map(seen).collect();
             let both = format!("{folder}:/given");
             prop_assert_eq!(seen, [("/a".to_owned(), true), (both.clone(), true), (both, false)]);
         }
