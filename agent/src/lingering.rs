@@ -3,7 +3,7 @@
 use prof_protocol::{Finding, StopReason};
 
 use crate::clock::{self, MILLISECOND_NS, SECOND_NS};
-use crate::procfs::Stat;
+use crate::procfs::{self, Stat};
 use crate::sys;
 use crate::workload::list;
 
@@ -34,9 +34,8 @@ impl Lingering {
         if processes.is_empty() {
             return Verdict::End(StopReason::WorkloadExited, None);
         }
-        let (user_ns, system_ns) = sys::reaped_children_times();
-        let cpu_ns =
-            user_ns + system_ns + processes.iter().map(|process| process.user_ns + process.system_ns).sum::<u64>();
+        let (user_ns, system_ns) = procfs::add_times(sys::reaped_children_times(), processes);
+        let cpu_ns = user_ns + system_ns;
         let waits_for_disk = processes.iter().any(|process| process.state == b'D');
         if waits_for_disk || cpu_ns.abs_diff(self.cpu_at_last_work_ns) >= WORK_NS {
             (self.last_work_ns, self.cpu_at_last_work_ns) = (now_ns, cpu_ns);

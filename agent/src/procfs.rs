@@ -1,6 +1,8 @@
 //! What `/proc` says of processes. Any of them may vanish between two reads.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
 use prof_protocol::OsBytes;
 use rustc_hash::FxHashMap;
@@ -29,7 +31,7 @@ pub struct Stat {
     pub start_ticks: u64,
     /// The stack pointer at the program's start, or 0 where it is hidden.
     pub stack_start: u64,
-    /// Bit `N - 1` is set where signal `N` has a handler.
+    /// Has the [`signal_bit`] of each signal with a handler.
     pub caught_signals: u64,
     /// A zombie's wait status.
     pub exit_status: Option<i32>,
@@ -56,8 +58,7 @@ impl Stat {
         let fields: Vec<&str> = str::from_utf8(&text[close + 1..]).ok()?.split_ascii_whitespace().collect();
         // Numbered as in the manual.
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-        let tick_ns = SECOND_NS / rustix::param::clock_ticks_per_second().max(1);
-        let time = |own, children| Some(field(own)?.saturating_add(field(children)?).saturating_mul(tick_ns));
+        let time = |own, children| Some(field(own)?.saturating_add(field(children)?).saturating_mul(tick_ns()));
         Some(Stat {
             pid,
             name: OsBytes(text.get(open + 1..close)?.to_vec()),
@@ -75,6 +76,49 @@ impl Stat {
             caught_signals: field(34)?,
             exit_status: field(52).map(|status| status as i32),
         })
+    }
+}
+
+/// The unit of times in `stat`.
+pub fn tick_ns() -> u64 {
+    SECOND_NS / rustix::param::clock_ticks_per_second().max(1)
+}
+
+/// Adds the user and system time of `processes` to `times`.
+pub fn add_times(times: (u64, u64), processes: &[Stat]) -> (u64, u64) {
+    processes.iter().fold(times, |(user_ns, system_ns), stat| (user_ns + stat.user_ns, system_ns + stat.system_ns))
+}
+
+/// The scheduler's sums for a thread, from `schedstat`. All three are up to date only while it is blocked.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Sums {
+    /// Lags by up to a timer tick while the thread runs.
+    pub running_ns: u64,
+    /// How long it has waited for a CPU, up to its present turn.
+    pub runnable_ns: u64,
+    /// How often it was given a CPU. Old kernels give only zeros unless they account for delays.
+    pub turns: u64,
+}
+
+impl Sums {
+    /// Reading through an open descriptor is several times quicker than opening it anew.
+    pub fn open(pid: u32, tid: u32) -> Option<File> {
+        File::open(format!("/proc/{pid}/task/{tid}/schedstat")).ok()
+    }
+
+    pub fn read(file: &File) -> Option<Sums> {
+        let mut text = [0; 64];
+        let length = file.read_at(&mut text, 0).ok()?;
+        let mut numbers = str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace().map(|it| it.parse().ok());
+        Some(Sums { running_ns: numbers.next()??, runnable_ns: numbers.next()??, turns: numbers.next()?? })
+    }
+
+    pub fn since(self, then: Sums) -> Sums {
+        Sums {
+            running_ns: self.running_ns.saturating_sub(then.running_ns),
+            runnable_ns: self.runnable_ns.saturating_sub(then.runnable_ns),
+            turns: self.turns.saturating_sub(then.turns),
+        }
     }
 }
 
@@ -114,6 +158,16 @@ pub fn thread_name(pid: u32, tid: u32) -> Option<OsBytes> {
     Some(Stat::read_thread(pid, tid)?.name)
 }
 
+/// The path of a process's program, where it may be read.
+pub fn program(pid: u32) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/exe")).ok()
+}
+
+/// The device and inode that a path leads to, as through the links `exe` and `root`.
+pub fn inode(path: impl AsRef<Path>) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}
+
 /// The text of `status`, for [`labelled`]. Empty where the thread is gone.
 pub fn status(tid: u32) -> String {
     String::from_utf8_lossy_owned(fs::read(format!("/proc/{tid}/status")).unwrap_or_default())
@@ -131,6 +185,16 @@ pub fn labelled<'a>(text: &'a str, label: &str) -> Option<&'a str> {
         .filter_map(|line| line.split_once(':'))
         .find(|(name, _)| name.trim() == label)
         .map(|(_, value)| value.trim())
+}
+
+/// With or without `0x`.
+pub fn hex(digits: &str) -> Option<u64> {
+    u64::from_str_radix(digits.trim().trim_prefix("0x"), 16).ok()
+}
+
+/// The bit for `signal` in a set of signals.
+pub fn signal_bit(signal: i32) -> u64 {
+    if (1..=64).contains(&signal) { 1 << (signal - 1) } else { 0 }
 }
 
 /// A number under `/proc/sys/kernel`.
@@ -169,8 +233,7 @@ pub fn stolen_ns() -> u64 {
 fn cpu_times() -> [u64; 8] {
     let text = fs::read_to_string("/proc/stat").unwrap_or_default();
     let mut ticks = text.split_ascii_whitespace().skip(1).map_while(|field| field.parse::<u64>().ok());
-    let tick_ns = SECOND_NS / rustix::param::clock_ticks_per_second().max(1);
-    std::array::from_fn(|_| ticks.next().unwrap_or(0) * tick_ns)
+    std::array::from_fn(|_| ticks.next().unwrap_or(0) * tick_ns())
 }
 
 /// Which file a mapping has.
@@ -201,7 +264,6 @@ impl Region {
     fn parse(line: &[u8]) -> Option<(Region, bool)> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
-        let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
         let (start, end) = text()?.split_once('-')?;
         let executable = text()?.contains('x');
         let file_offset = hex(text()?)?;

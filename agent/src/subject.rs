@@ -1,6 +1,6 @@
 //! Whose life a collection follows: a launched workload, a running process, or nobody's.
 
-use std::{fs, process};
+use std::process;
 
 use prof_protocol::link::AgentLink;
 use prof_protocol::{Collect, Failure, FailureKind, OsBytes, Scope};
@@ -59,13 +59,12 @@ impl Subject {
 
     /// User and system time so far. `living` is false where all of a workload is known to be gone.
     pub fn times(&self, living: bool) -> (u64, u64) {
-        let add = |(user, system), process: &Stat| (user + process.user_ns, system + process.system_ns);
         match self {
             Subject::Launched(workload) if living => {
-                workload.processes().iter().fold(sys::reaped_children_times(), add)
+                procfs::add_times(sys::reaped_children_times(), &workload.processes())
             }
             Subject::Launched(_) => sys::reaped_children_times(),
-            Subject::Attached(process) => family(process.pid).iter().fold((0, 0), add),
+            Subject::Attached(process) => procfs::add_times((0, 0), &family(process.pid)),
             Subject::Nobody => procfs::machine_times(),
         }
     }
@@ -90,7 +89,7 @@ fn by_name(name: &OsBytes) -> Result<Stat, String> {
     let is_named = |path: &std::path::Path| path == name.as_path() || path.file_name() == Some(name.as_os_str());
     let has_name = |process: &Stat| {
         process.name == *name
-            || fs::read_link(format!("/proc/{}/exe", process.pid)).is_ok_and(|program| is_named(&program))
+            || procfs::program(process.pid).is_some_and(|program| is_named(&program))
             || procfs::strings(process.pid, "cmdline").first().is_some_and(|first| is_named(first.as_path()))
     };
     let own = [process::id(), std::os::unix::process::parent_id()];

@@ -13,18 +13,13 @@ pub fn describe() -> Target {
     let names = rustix::system::uname();
     let text = |name: &std::ffi::CStr| name.to_string_lossy().into_owned();
     let online = online_cpus();
-    // A core is counted at the first of its threads.
-    let leads_core = |cpu: &&u32| {
-        let siblings = fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"));
-        siblings.ok().and_then(|list| cpu_list(&list).first().copied()).is_none_or(|first| first == **cpu)
-    };
     Target {
         hostname: text(names.nodename()),
         arch: text(names.machine()),
         kernel: text(names.release()),
         cpu: cpu_name().unwrap_or_else(|| text(names.machine())),
         logical_cpus: online.len() as u32,
-        physical_cores: online.iter().filter(leads_core).count() as u32,
+        physical_cores: online.iter().filter(|&&cpu| core_of(cpu) == cpu).count() as u32,
     }
 }
 
@@ -49,6 +44,12 @@ pub fn online_cpus() -> Vec<u32> {
     fs::read_to_string("/sys/devices/system/cpu/online").map_or_else(|_| reachable_cpus(), |list| cpu_list(&list))
 }
 
+/// The lowest logical CPU on the core of `cpu`.
+pub fn core_of(cpu: u32) -> u32 {
+    let siblings = fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"));
+    siblings.ok().and_then(|list| cpu_list(&list).first().copied()).unwrap_or(cpu)
+}
+
 /// Reads `0-3,8`.
 pub fn cpu_list(text: &str) -> Vec<u32> {
     let range = |part: &str| {
@@ -58,20 +59,26 @@ pub fn cpu_list(text: &str) -> Vec<u32> {
     text.trim().split(',').filter_map(range).flatten().map(u32::from).collect()
 }
 
-fn cpu_name() -> Option<String> {
-    // The kernel makes each CPU's entry as it is read, and the first is enough.
+/// The start of `/proc/cpuinfo`. The kernel makes each CPU's entry as it is read, and the first is enough.
+pub fn cpu_info() -> String {
     let mut start = Vec::new();
-    File::open("/proc/cpuinfo").ok()?.take(1024).read_to_end(&mut start).ok()?;
-    let info = String::from_utf8_lossy(&start);
-    let number = |label| u32::from_str_radix(procfs::labelled(&info, label)?.strip_prefix("0x")?, 16).ok();
-    match (number("CPU implementer"), number("CPU part")) {
-        (Some(implementer), Some(part)) => Some(arm_name(implementer, part)),
-        _ => procfs::labelled(&info, "model name").map(str::to_owned),
-    }
+    let _ = File::open("/proc/cpuinfo").and_then(|file| file.take(4096).read_to_end(&mut start));
+    String::from_utf8_lossy_owned(start)
+}
+
+/// The implementer and the part in an Arm CPU's main ID register.
+pub fn arm_id(info: &str) -> Option<(u32, u32)> {
+    let number = |label| procfs::hex(procfs::labelled(info, label)?)?.try_into().ok();
+    number("CPU implementer").zip(number("CPU part"))
+}
+
+fn cpu_name() -> Option<String> {
+    let info = cpu_info();
+    arm_id(&info).map(arm_name).or_else(|| procfs::labelled(&info, "model name").map(str::to_owned))
 }
 
 /// Arm's kernels give only numbers; these are from the kernel's `cputype.h`.
-fn arm_name(implementer: u32, part: u32) -> String {
+fn arm_name((implementer, part): (u32, u32)) -> String {
     const ARM: u32 = 0x41;
     let name = match (implementer, part) {
         (ARM, 0xc07) => "Cortex-A7",

@@ -122,8 +122,8 @@ pub fn x86(vendor: &str, cpu_family: u32, model: u32) -> Option<Family> {
 }
 
 /// By the implementer and part in the main ID register.
-pub fn arm(implementer: u32, part: u32) -> Option<Family> {
-    Some(match (implementer, part) {
+pub fn arm(id: (u32, u32)) -> Option<Family> {
+    Some(match id {
         (0x41, 0xd0c) => family("Arm Neoverse N1", &[], [256, 256]),
         (0x41, 0xd40) => family("Arm Neoverse V1", &[NEOVERSE_256], [512, 512]),
         (0x41, 0xd49) => family("Arm Neoverse N2", &[NEOVERSE_128], [256, 256]),

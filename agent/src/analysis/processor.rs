@@ -1,7 +1,6 @@
 //! The CPU's cores, vector registers and family.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 
 use prof_protocol::Processor;
 
@@ -9,10 +8,7 @@ use super::families::{self, Family};
 use crate::{procfs, target};
 
 pub fn describe() -> (Processor, Option<Family>) {
-    // The kernel makes each CPU's entry as it is read, and the first is enough.
-    let mut start = Vec::new();
-    let _ = File::open("/proc/cpuinfo").and_then(|file| file.take(4096).read_to_end(&mut start));
-    let info = String::from_utf8_lossy(&start);
+    let info = target::cpu_info();
     let features = procfs::labelled(&info, "flags").or(procfs::labelled(&info, "Features")).unwrap_or_default();
     let has = |feature| features.split(' ').any(|it| it == feature);
 
@@ -22,7 +18,7 @@ pub fn describe() -> (Processor, Option<Family>) {
     let fixed_bits = widths.into_iter().find(|(feature, _)| has(feature)).map(|(_, bits)| bits);
     let family = family(&info);
     let processor = Processor {
-        cores: cores(),
+        cores: (0..=target::online_cpus().last().copied().unwrap_or(0)).map(target::core_of).collect(),
         vector_bits: fixed_bits.max(scalable_bits),
         scalable_bits,
         family: family.as_ref().map(|family| family.name.to_owned()),
@@ -33,17 +29,8 @@ pub fn describe() -> (Processor, Option<Family>) {
 
 fn family(info: &str) -> Option<Family> {
     let decimal = |label| procfs::labelled(info, label)?.parse().ok();
-    let hexadecimal = |label| u32::from_str_radix(procfs::labelled(info, label)?.strip_prefix("0x")?, 16).ok();
     match procfs::labelled(info, "vendor_id") {
         Some(vendor) => families::x86(vendor, decimal("cpu family")?, decimal("model")?),
-        None => families::arm(hexadecimal("CPU implementer")?, hexadecimal("CPU part")?),
+        None => families::arm(target::arm_id(info)?),
     }
-}
-
-fn cores() -> Vec<u32> {
-    let core = |cpu| {
-        let siblings = fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"));
-        siblings.ok().and_then(|list| target::cpu_list(&list).first().copied()).unwrap_or(cpu)
-    };
-    (0..=target::online_cpus().last().copied().unwrap_or(0)).map(core).collect()
 }

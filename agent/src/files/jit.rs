@@ -84,8 +84,7 @@ impl JitProcess {
 }
 
 fn start_time(pid: u32) -> Option<SystemTime> {
-    let ticks = u32::try_from(rustix::param::clock_ticks_per_second()).ok()?;
-    let after_boot = Duration::from_secs(Stat::read(pid)?.start_ticks).checked_div(ticks)?;
+    let after_boot = Duration::from_nanos(Stat::read(pid)?.start_ticks.checked_mul(procfs::tick_ns())?);
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
     SystemTime::now().checked_sub(uptime.saturating_sub(after_boot))
 }

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use prof_protocol::Identity;
 
-use super::{build_id_in, hex};
+use super::build_id_in;
+use crate::procfs::hex;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loaded {
@@ -38,13 +39,17 @@ impl Loaded {
         Some(Loaded { name, size, base: hex(fields.nth(3)?).filter(|&base| base != 0)? })
     }
 
+    pub fn build_id(&self) -> Option<Identity> {
+        build_id_in(&format!("/sys/module/{}/notes/.note.gnu.build-id", self.name))
+    }
+
     pub fn placement(&self) -> Placement {
         let folder = format!("/sys/module/{}", self.name);
         let section = |name| hex(&fs::read_to_string(format!("{folder}/sections/{name}")).ok()?);
         let data = [".note.gnu.build-id", ".rodata", ".gnu.linkonce.this_module"].into_iter().filter_map(section);
         let end = data.filter(|&address| address > self.base).fold(self.base.saturating_add(self.size), u64::min);
         let text = section(".text").filter(|text| (self.base..end).contains(text));
-        let identity = match (build_id_in(&format!("{folder}/notes/.note.gnu.build-id")), text) {
+        let identity = match (self.build_id(), text) {
             (Some(identity), Some(_)) => identity,
             // Only root sees `.text`. Addresses from the base do not fit the module's file, so they
             // get an identity that no file has.

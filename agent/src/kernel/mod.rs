@@ -11,6 +11,8 @@ use prof_protocol::{Arch, Identity, Module, ModuleKind};
 use loaded::{Loaded, Placement};
 pub use symbols::Symbols;
 
+use crate::procfs::hex;
+
 const KERNEL: usize = 0;
 const GENERATED: usize = 1;
 /// Stands in for the length of the kernel's code, which only root is told.
@@ -127,8 +129,4 @@ fn text_size() -> Option<u64> {
     let memory = fs::read_to_string("/proc/iomem").ok()?;
     let (first, last) = memory.lines().find_map(|line| line.strip_suffix(" : Kernel code"))?.trim().split_once('-')?;
     hex(last)?.checked_sub(hex(first)?).filter(|&span| span > 0)?.checked_add(1)
-}
-
-fn hex(digits: &str) -> Option<u64> {
-    u64::from_str_radix(digits.trim().trim_start_matches("0x"), 16).ok()
 }

@@ -1,7 +1,7 @@
 //! Lists the functions of the running kernel and its modules.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
 
 use prof_elf::kallsyms::{address_of, kernel_functions, module_functions};
 use prof_protocol::{Identity, Module, ModuleKind};
@@ -38,7 +38,7 @@ impl Symbols {
             kernel_functions(&self.read()?)
         } else {
             let loaded = find_loaded(module).ok_or_else(|| io::Error::other("the module was unloaded"))?;
-            if !self.covered.contains(&(loaded.clone(), build_id(&loaded))) {
+            if !self.covered.contains(&(loaded.clone(), loaded.build_id())) {
                 self.read()?;
             }
             module_functions(
@@ -53,17 +53,12 @@ impl Symbols {
 
     /// Keeps the modules' lines, and returns the kernel's own.
     fn read(&mut self) -> io::Result<String> {
-        self.covered = Loaded::list().into_iter().map(|loaded| (loaded.clone(), build_id(&loaded))).collect();
-        let mut text = String::new();
-        File::open(KALLSYMS)?.read_to_string(&mut text)?;
+        self.covered = Loaded::list().into_iter().map(|loaded| (loaded.clone(), loaded.build_id())).collect();
+        let mut text = fs::read_to_string(KALLSYMS)?;
         let first_tab = text.find('\t').unwrap_or(text.len());
         self.module_lines = text.split_off(text[..first_tab].rfind('\n').map_or(0, |end| end + 1));
         Ok(text)
     }
-}
-
-fn build_id(loaded: &Loaded) -> Option<Identity> {
-    super::build_id_in(&format!("/sys/module/{}/notes/.note.gnu.build-id", loaded.name))
 }
 
 fn find_loaded(module: &Module) -> Option<Loaded> {

@@ -176,8 +176,8 @@ fn inode_when_mapped(file: &File) -> io::Result<Option<u64>> {
 
 fn other_root(process: &Path) -> Option<Arc<File>> {
     let differs = |name: &str| {
-        let place = |process: &Path| fs::metadata(process.join(name)).ok().map(|found| (found.dev(), found.ino()));
-        place(process).is_some_and(|theirs| Some(theirs) != place(Path::new("/proc/self")))
+        let own = || procfs::inode(Path::new("/proc/self").join(name));
+        procfs::inode(process.join(name)).is_some_and(|theirs| Some(theirs) != own())
     };
     (differs("ns/mnt") || differs("root")).then(|| File::open(process.join("root")).ok().map(Arc::new))?
 }

@@ -144,7 +144,7 @@ impl<'a> Call<'a> {
         sys::set_arm64_call(self.tid, self.context.call_number() as i32).ok()?;
         let line = fs::read_to_string(format!("/proc/{}/syscall", self.tid));
         sys::set_arm64_call(self.tid, -1).ok()?;
-        u64::from_str_radix(line.ok()?.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()
+        procfs::hex(line.ok()?.split(' ').nth(1)?.strip_prefix("0x")?)
     }
 
     /// On ARM, a thread that is leaving `sigreturn` looks like one that is leaving the call that
@@ -172,8 +172,6 @@ fn follows_svc(context: &Context, memory: &mut RemoteMemory) -> bool {
 /// Whether `signal`, or one that is pending and not blocked, has a handler.
 pub fn handler_will_run(tid: u32, signal: i32) -> bool {
     let status = procfs::status(tid);
-    let set =
-        |label| procfs::labelled(&status, label).and_then(|digits| u64::from_str_radix(digits, 16).ok()).unwrap_or(0);
-    let delivered = if (1..=64).contains(&signal) { 1 << (signal - 1) } else { 0 };
-    (delivered | (set("SigPnd") | set("ShdPnd")) & !set("SigBlk")) & set("SigCgt") != 0
+    let set = |label| procfs::labelled(&status, label).and_then(procfs::hex).unwrap_or(0);
+    (procfs::signal_bit(signal) | (set("SigPnd") | set("ShdPnd")) & !set("SigBlk")) & set("SigCgt") != 0
 }

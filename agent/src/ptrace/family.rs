@@ -99,10 +99,10 @@ impl Family {
     /// The kernel's count of user and system time, where it has one for exactly these processes.
     pub fn times(&self) -> (u64, u64) {
         let reaped = if matches!(self.whom, Whom::Suspended(_)) { sys::reaped_children_times() } else { (0, 0) };
-        let living = self.processes.keys().filter_map(|&pid| Stat::read(pid));
+        let living: Vec<Stat> = self.processes.keys().filter_map(|&pid| Stat::read(pid)).collect();
         match self.follow_children {
-            true => living.fold(reaped, |(user, system), stat| (user + stat.user_ns, system + stat.system_ns)),
-            false => (living.map(|stat| stat.own_ns).sum(), 0),
+            true => procfs::add_times(reaped, &living),
+            false => (living.iter().map(|stat| stat.own_ns).sum(), 0),
         }
     }
 

@@ -144,7 +144,7 @@ impl PtraceSampler {
                 thread.write_off();
                 continue;
             }
-            *seen_ns += thread.usage.cpu_ns.saturating_sub(before.cpu_ns);
+            *seen_ns += thread.usage.running_ns.saturating_sub(before.running_ns);
             // Where only ticks are counted, no change does not mean that it did not run.
             let has_run = thread.usage != before || before.turns == 0;
             match has_run.then(|| Stat::read_thread(thread.pid, tid)).flatten().map(|stat| stat.state) {
@@ -199,7 +199,7 @@ impl Sampling {
     fn sample(&mut self, tid: u32, stopped: &mut Stopped, random: u64, stream: &mut Stream) -> Option<()> {
         let (thread, time_ns) = (self.family.threads.get_mut(&tid)?, clock::now_ns());
         let before = thread.update(tid, time_ns)?;
-        self.seen_ns += thread.usage.cpu_ns.saturating_sub(before.cpu_ns);
+        self.seen_ns += thread.usage.running_ns.saturating_sub(before.running_ns);
         // It was only queued for a CPU after a wait, so its time went elsewhere.
         if stopped.has_waited && thread.usage.turns != before.turns {
             thread.look(time_ns);

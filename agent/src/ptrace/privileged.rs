@@ -15,7 +15,9 @@ use prof_unwind::Memory;
 use super::calls::Kind;
 use super::context::Context;
 use super::memory::RemoteMemory;
+use super::process::program_of;
 use super::sys;
+use crate::procfs;
 
 /// Whether the program that the thread has just started under the tracer was denied privileges.
 pub fn was_demoted(tid: u32) -> bool {
@@ -35,10 +37,9 @@ pub fn repeat_exec(tid: u32) -> Option<()> {
     let mut word = |index| memory.word(arch, sp, index);
     let environment = word(0)?.checked_add(2)?;
     let auxiliary = (environment..).find(|&index| word(index).is_none_or(|pointer| pointer == 0))? + 1;
-    let entries =
+    let mut entries =
         (auxiliary..).step_by(2).map_while(|index| Some((word(index).filter(|&key| key != 0)?, word(index + 1)?)));
-    let path =
-        entries.into_iter().find_map(|(key, value)| (key == u64::from(libc::AT_EXECFN as u32)).then_some(value))?;
+    let path = entries.find_map(|(key, value)| (key == u64::from(libc::AT_EXECFN as u32)).then_some(value))?;
     names_same_program(tid, path, &mut memory).then_some(())?;
 
     // The exec that is ending will still overwrite the register for results, so the code sets that.
@@ -67,6 +68,5 @@ fn names_same_program(tid: u32, address: u64, memory: &mut RemoteMemory) -> bool
     let process = Path::new("/proc").join(tid.to_string());
     let resolved =
         path.strip_prefix("/").map_or_else(|_| process.join("cwd").join(path), |rest| process.join("root").join(rest));
-    let inode = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    inode(&resolved).is_some_and(|named| Some(named) == inode(&process.join("exe")))
+    procfs::inode(resolved).is_some_and(|named| Some(named) == program_of(tid))
 }

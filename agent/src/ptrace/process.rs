@@ -1,8 +1,5 @@
 //! Keeps the recorder's picture of a process up to date from `/proc`.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-
 use crate::observer::{Change, Observer};
 use crate::procfs::{self, Region, Stat};
 use crate::stream::Stream;
@@ -24,7 +21,7 @@ pub struct Process {
 }
 
 pub fn program_of(tid: u32) -> Option<Program> {
-    fs::metadata(format!("/proc/{tid}/exe")).ok().map(|file| (file.dev(), file.ino()))
+    procfs::inode(format!("/proc/{tid}/exe"))
 }
 
 /// Where changes go.

@@ -7,6 +7,7 @@ use prof_unwind::Registers;
 
 use super::{Account, Stack};
 use crate::clock;
+use crate::procfs::{self, Stat};
 use crate::ptrace::RemoteMemory;
 use crate::stream::Stream;
 
@@ -23,11 +24,11 @@ pub enum Seen {
 pub fn peek(account: &mut Account, stack: &mut Stack, stream: &mut Stream) -> Seen {
     let Account { pid, tid, .. } = *account;
     let read = |file| fs::read(format!("/proc/{pid}/task/{tid}/{file}")).unwrap_or_default();
-    let Some((state, cpu)) = state_and_cpu(&read("stat")) else { return Seen::Unsure };
+    let Some(Stat { state, cpu, .. }) = Stat::read_thread(pid, tid) else { return Seen::Unsure };
     account.cpu = cpu;
     match state {
-        'R' => return Seen::Runnable,
-        't' | 'Z' | 'X' => return Seen::Unsure,
+        b'R' => return Seen::Runnable,
+        b't' | b'Z' | b'X' => return Seen::Unsure,
         _ => {}
     }
     stack.frames.clear();
@@ -43,16 +44,10 @@ pub fn peek(account: &mut Account, stack: &mut Stack, stream: &mut Stream) -> Se
     if position() == before { Seen::Blocked } else { Seen::Unsure }
 }
 
-/// Fields 3 and 39 of proc_pid_stat(5).
-fn state_and_cpu(stat: &[u8]) -> Option<(char, u32)> {
-    let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_ascii_whitespace();
-    Some((fields.next()?.chars().next()?, fields.nth(35)?.parse().ok()?))
-}
-
 /// The file ends with the stack pointer and the program counter; see proc_pid_syscall(5).
 fn registers(syscall: &[u8]) -> Option<Registers> {
     let mut words = str::from_utf8(syscall).ok()?.split_ascii_whitespace().rev();
-    let mut address = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok().filter(|&it| it != 0);
+    let mut address = || procfs::hex(words.next()?.strip_prefix("0x")?).filter(|&it| it != 0);
     let (pc, sp) = (address()?, address()?);
     // Their numbers in `asm/perf_regs.h`.
     let mask = match Arch::NATIVE {

@@ -3,7 +3,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use prof_protocol::raw::Ending;
 use prof_protocol::{Event, Finding};
@@ -13,6 +12,7 @@ use rustix::process::{Resource, getrlimit};
 use super::shortfall::Shortfall;
 use super::{Account, Cause, Ledger, Seen, Stack, peek};
 use crate::clock::{self, MILLISECOND_NS};
+use crate::procfs::Sums;
 use crate::sampler::Sampler;
 use crate::stream::Stream;
 
@@ -24,25 +24,6 @@ const COST_SHARE: u64 = 20;
 const MAX_CARRIED_GAPS: u64 = 6;
 /// A wait that goes on is recorded this often.
 const SLICE_NS: u64 = 200 * MILLISECOND_NS;
-
-/// `/proc/PID/schedstat`. All three are up to date only while the thread is blocked.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Sums {
-    running_ns: u64,
-    runnable_ns: u64,
-    turns: u64,
-}
-
-impl Sums {
-    fn read(file: &File) -> Option<Sums> {
-        let mut text = [0; 64];
-        let length = file.read_at(&mut text, 0).ok()?;
-        let mut numbers = str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace().map(|it| it.parse().ok());
-        let sums = Sums { running_ns: numbers.next()??, runnable_ns: numbers.next()??, turns: numbers.next()?? };
-        // Old kernels give zeros unless they account for delays.
-        (sums.turns > 0).then_some(sums)
-    }
-}
 
 struct Watched {
     account: Account,
@@ -84,11 +65,12 @@ pub struct Poller {
 impl Poller {
     /// With a `switch_event`, a thread's context switches are recorded too, as that event.
     pub fn new(ledger: Option<Ledger>, switch_event: Option<u32>, user_tick_ns: Option<u64>, paused: bool) -> Self {
+        let pid = std::process::id();
         Poller {
             ledger,
             switch_event,
             user_tick_ns,
-            has_sums: File::open("/proc/self/schedstat").ok().as_ref().and_then(Sums::read).is_some(),
+            has_sums: Sums::open(pid, pid).as_ref().and_then(Sums::read).is_some_and(|sums| sums.turns > 0),
             threads: FxHashMap::default(),
             spare_descriptors: getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 8),
             due_ns: (!paused).then_some(0),
@@ -162,11 +144,7 @@ impl Poller {
             self.was_denied = true;
             stream.finding(denied());
         }
-        let step = sums.zip(earlier).map_or(Sums::default(), |(now, then)| Sums {
-            running_ns: now.running_ns.saturating_sub(then.running_ns),
-            runnable_ns: now.runnable_ns.saturating_sub(then.runnable_ns),
-            turns: now.turns.saturating_sub(then.turns),
-        });
+        let step = sums.zip(earlier).map_or(Sums::default(), |(now, then)| now.since(then));
         if earlier.is_some() || is_blocked && !self.has_sums {
             thread.owed_ns += gap_ns as i64 - step.running_ns as i64;
         }
@@ -224,8 +202,8 @@ impl Watched {
 
     fn read_sums(&mut self, keep_open: bool) -> Option<Sums> {
         let Account { pid, tid, .. } = self.account;
-        let file = self.file.take().or_else(|| File::open(format!("/proc/{pid}/task/{tid}/schedstat")).ok())?;
-        let sums = Sums::read(&file)?;
+        let file = self.file.take().or_else(|| Sums::open(pid, tid))?;
+        let sums = Sums::read(&file).filter(|sums| sums.turns > 0)?;
         self.file = keep_open.then_some(file);
         Some(sums)
     }

@@ -1,7 +1,7 @@
 //! Passes the signals that prof gets on to the workload, once each.
 
 use std::collections::VecDeque;
-use std::{fs, process};
+use std::process;
 
 use super::{Workload, script};
 use crate::clock::MILLISECOND_NS;
@@ -73,7 +73,7 @@ fn forward(signal: i32, served_group: Option<u32>, workload: &Workload) {
 
 /// A wrapper without a trap would die of the signal, and its program never hear of it.
 fn choose_through_wrappers<'a>(process: &'a Stat, signal: i32, all: &'a [Stat], chosen: &mut Vec<&'a Stat>) {
-    let program = fs::read_link(format!("/proc/{}/exe", process.pid)).unwrap_or_default();
+    let program = procfs::program(process.pid).unwrap_or_default();
     let only_waits = script::is_shell(&program) || LAUNCHERS.iter().any(|launcher| program.ends_with(launcher));
     let children: Vec<&Stat> = all.iter().filter(|child| child.parent == process.pid).collect();
     let is_wrapper = only_waits && !children.is_empty() && !has_trap(process, signal);
@@ -86,8 +86,8 @@ fn choose_through_wrappers<'a>(process: &'a Stat, signal: i32, all: &'a [Stat], 
 }
 
 fn has_trap(process: &Stat, signal: i32) -> bool {
-    let catches = |signal: i32| (1..=64).contains(&signal) && process.caught_signals >> (signal - 1) & 1 == 1;
-    let is_bash = fs::read_link(format!("/proc/{}/exe", process.pid)).is_ok_and(|program| program.ends_with("bash"));
+    let catches = |signal| process.caught_signals & procfs::signal_bit(signal) != 0;
+    let is_bash = procfs::program(process.pid).is_some_and(|program| program.ends_with("bash"));
     if !(is_bash && catches(libc::SIGXCPU) && catches(libc::SIGVTALRM)) {
         return catches(signal);
     }

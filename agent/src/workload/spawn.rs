@@ -56,7 +56,7 @@ impl Suspended {
                     let mut blocked = mem::zeroed();
                     libc::sigemptyset(&mut blocked);
                     for signal in 1..=64 {
-                        let is_in = |set: u64| set >> (signal - 1) & 1 == 1;
+                        let is_in = |set: u64| set & procfs::signal_bit(signal) != 0;
                         // The kernel's `sigaction` starts with the handler. libc refuses its own signals.
                         let action =
                             [if is_in(program.ignored_signals) { libc::SIG_IGN } else { libc::SIG_DFL }, 0, 0, 0, 0];
