@@ -22,6 +22,11 @@ pub fn seconds(duration_ns: u64) -> f64 {
     duration_ns as f64 / SECOND_NS as f64
 }
 
+/// Within a quarter of `mean_ns`, so that looks at a program do not beat with its own periods.
+pub fn varied(mean_ns: u64) -> u64 {
+    mean_ns - mean_ns / 4 + fastrand::u64(..=mean_ns / 2)
+}
+
 fn nanoseconds(time: Timespec) -> u64 {
     time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
 }

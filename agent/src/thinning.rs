@@ -36,7 +36,6 @@ pub struct Thinning {
     recent_samples: f64,
     /// By event.
     blocks: Vec<Block>,
-    random: u64,
     /// When it began, the highest factor, and whether the limit was ever the cause.
     history: Option<(u64, u64, bool)>,
 }
@@ -44,7 +43,7 @@ pub struct Thinning {
 impl Thinning {
     pub fn new(limit: Option<u64>) -> Self {
         let written = limit.map_or(0, |limit| RESERVE_BYTES.min(limit / 4));
-        Thinning { limit, written, factor: 1, random: 0x9e37_79b9_7f4a_7c15, ..Thinning::default() }
+        Thinning { limit, written, factor: 1, ..Thinning::default() }
     }
 
     /// What to multiply the sample's weight by, or `None` to drop it.
@@ -54,11 +53,7 @@ impl Thinning {
         }
         let block = &mut self.blocks[event as usize];
         if block.seen == block.length {
-            // xorshift64
-            self.random ^= self.random << 13;
-            self.random ^= self.random >> 7;
-            self.random ^= self.random << 17;
-            *block = Block { length: self.factor, seen: 0, chosen: self.random & (self.factor - 1) };
+            *block = Block { length: self.factor, seen: 0, chosen: fastrand::u64(..self.factor) };
         }
         let is_kept = block.seen == block.chosen;
         block.seen += 1;
@@ -126,6 +121,7 @@ mod tests {
 
     #[test]
     fn a_run_twenty_times_too_long_stays_under_the_limit_and_keeps_its_weight() {
+        fastrand::seed(1);
         let (limit, sample_bytes, samples) = (100_000, 10, 200_000);
         let mut thinning = Thinning::new(Some(limit));
         let mut weights = [0; 2];

@@ -4,7 +4,6 @@ use std::fs::{self, DirBuilder, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, process};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -104,8 +103,7 @@ fn create_in(place: &Path, size: u64) -> Result<PathBuf> {
         free / 1000,
         size / 1000 + 1
     );
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let folder = fs::canonicalize(place)?.join(format!("prof-run-{}-{:08x}", process::id(), now.subsec_nanos()));
+    let folder = fs::canonicalize(place)?.join(format!("prof-run-{}-{:08x}", process::id(), fastrand::u32(..)));
     DirBuilder::new().mode(0o700).create(&folder).context("no folder can be made there")?;
     Ok(folder)
 }

@@ -196,7 +196,7 @@ impl PtraceSampler {
 }
 
 impl Sampling {
-    fn sample(&mut self, tid: u32, stopped: &mut Stopped, random: u64, stream: &mut Stream) -> Option<()> {
+    fn sample(&mut self, tid: u32, stopped: &mut Stopped, stream: &mut Stream) -> Option<()> {
         let (thread, time_ns) = (self.family.threads.get_mut(&tid)?, clock::now_ns());
         let before = thread.update(tid, time_ns)?;
         self.seen_ns += thread.usage.running_ns.saturating_sub(before.running_ns);
@@ -205,7 +205,7 @@ impl Sampling {
             thread.look(time_ns);
             return None;
         }
-        let weight = Some(thread.charge(time_ns, self.period_ns, random)).filter(|&weight| weight > 0)?;
+        let weight = Some(thread.charge(time_ns, self.period_ns)).filter(|&weight| weight > 0)?;
         let (pid, stat) = (thread.pid, Stat::read(tid)?);
         let mut news = News { time_ns, observer: &self.observer, stream };
         self.family.processes.get_mut(&pid)?.refresh(pid, tid, &stat, &mut news);
@@ -248,7 +248,7 @@ impl Sampler for PtraceSampler {
     fn child_changed(&mut self, tid: u32, status: i32, stream: &mut Stream) {
         let (start_ns, is_paused) = (clock::now_ns(), self.meter.is_paused());
         self.stopper.child_changed(tid, status, |stopped| {
-            if !is_paused && self.sampling.sample(tid, stopped, self.pace.random(), stream).is_some() {
+            if !is_paused && self.sampling.sample(tid, stopped, stream).is_some() {
                 self.pace.spent(clock::now_ns() - start_ns);
             }
         });

@@ -75,10 +75,10 @@ impl Thread {
 
     /// The weight of a sample taken now. It stands for no more than the time since the last look: what ran
     /// in bursts between earlier looks is not this code's, and waits for a look that finds a burst.
-    pub fn charge(&mut self, now_ns: u64, period_ns: u64, random: u64) -> u64 {
+    pub fn charge(&mut self, now_ns: u64, period_ns: u64) -> u64 {
         let due_ns = self.usage.running_ns.saturating_sub(self.charged_ns).min(self.look(now_ns));
         self.charged_ns += due_ns;
-        let sum_ns = due_ns + self.remainder_ns.unwrap_or(random % period_ns);
+        let sum_ns = due_ns + self.remainder_ns.unwrap_or_else(|| fastrand::u64(..period_ns));
         self.remainder_ns = Some(sum_ns % period_ns);
         sum_ns / period_ns
     }

@@ -60,11 +60,13 @@ pub struct Account {
     pub cpu: u32,
     /// By cause: all that was charged.
     waited_ns: [u64; 2],
+    /// Each thread starts at another point of the interval, so that short threads get their due on average.
+    phase: u64,
 }
 
 impl Account {
     pub fn new(pid: u32, tid: u32) -> Self {
-        Account { pid, tid, cpu: 0, waited_ns: [0; 2] }
+        Account { pid, tid, cpu: 0, waited_ns: [0; 2], phase: fastrand::u64(..) }
     }
 
     fn taken(&self, time_ns: u64, event: u32, weight: u64) -> Taken {
@@ -97,8 +99,7 @@ impl Ledger {
         stack: &Stack,
         stream: &mut Stream,
     ) {
-        // Each thread starts at another point of the interval, so that short threads get their due on average.
-        let phase_ns = (u64::from(account.tid).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24) % self.interval_ns;
+        let phase_ns = account.phase % self.interval_ns;
         let intervals = |waited_ns: u64| (waited_ns + phase_ns) / self.interval_ns;
         let waited_ns = &mut account.waited_ns[cause as usize];
         let weight = intervals(*waited_ns + length_ns) - intervals(*waited_ns);

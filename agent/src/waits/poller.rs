@@ -97,10 +97,8 @@ impl Poller {
         }
         before.into_values().for_each(|gone| gone.finish(self.ledger, stream));
         stream.sampled.get_or_insert_default().retain(|tid, _| self.threads.contains_key(tid));
-        // Uneven gaps keep the looks out of step with a periodic program.
         let gap_ns = SHORTEST_GAP_NS.max(COST_SHARE * (clock::own_cpu_ns() - began_ns).min(5 * MILLISECOND_NS));
-        let now_ns = clock::now_ns();
-        self.due_ns = Some(now_ns + gap_ns * (12 + (began_ns >> 4) % 9) / 16);
+        self.due_ns = Some(clock::now_ns() + clock::varied(gap_ns));
     }
 
     /// Records all that is known, and forgets the threads until the next look.
