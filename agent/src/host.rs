@@ -100,8 +100,8 @@ impl Host {
 
     /// Whoever waits for the end of a pipe that prof was given should not wait for the agent.
     pub fn let_go_of_inherited(&self) {
-        if let Some(null) =
-            self.is_local.then(|| File::options().read(true).write(true).open("/dev/null").ok()).flatten()
+        if self.is_local
+            && let Ok(null) = File::options().read(true).write(true).open("/dev/null")
         {
             let _ = rustix::stdio::dup2_stdin(&null)
                 .and(rustix::stdio::dup2_stdout(&null))

@@ -24,7 +24,7 @@ impl Waker {
         let _ = rustix::io::write(self, &1u64.to_ne_bytes());
     }
 
-    pub fn reset(&self) {
+    fn reset(&self) {
         let _ = rustix::io::read(self, &mut [0; 8]);
     }
 }

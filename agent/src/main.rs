@@ -37,13 +37,9 @@ use prof_protocol::{AgentMessage, HostMessage};
 use host::Host;
 
 fn main() -> ExitCode {
-    run(&env::args_os().skip(1).collect::<Vec<_>>()).map_or_else(
-        |error| {
-            eprintln!("prof-agent: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = run(&env::args_os().skip(1).collect::<Vec<_>>()) else { return ExitCode::SUCCESS };
+    eprintln!("prof-agent: {error:#}");
+    ExitCode::FAILURE
 }
 
 fn run(arguments: &[OsString]) -> Result<()> {

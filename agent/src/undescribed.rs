@@ -46,26 +46,22 @@ impl Unfinished {
 
     /// For the sample that was recorded last. Unwinding needs only the words that point to code or into the
     /// stack. The others are blanked: they are the workload's data, and at the top its environment.
-    pub fn into_raw(mut self, recorder: &mut Recorder<Code>) -> RawStack {
+    pub fn into_raw(self, recorder: &mut Recorder<Code>) -> RawStack {
         let (arch, sp) = (self.registers.arch(), self.registers.sp());
-        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-        let words = self.stack.chunks_exact(arch.pointer_size().into()).map(word);
+        let words = arch.words(&self.stack);
         let addresses = self.registers.values().iter().copied().chain(words).map(prof_unwind::without_signature);
         let code = recorder.code_at(self.taken.pid, self.taken.time_ns, addresses);
         let without_data = |word: u64| {
             let is_code = code.iter().any(|it| (it.start..=it.end).contains(&prof_unwind::without_signature(word)));
             if word == 0 || is_code || word.abs_diff(sp) <= STACK_REACH { word } else { BLANK }
         };
-        for bytes in self.stack.chunks_mut(arch.pointer_size().into()) {
-            bytes.copy_from_slice(&without_data(word(bytes)).to_le_bytes()[..bytes.len()]);
-        }
         RawStack {
             sample: recorder.encoder.samples().saturating_sub(1),
             kernel_frames: self.kernel_frames as u32,
             arch,
             registers: self.registers.values().iter().copied().map(without_data).collect(),
+            bytes: arch.bytes(arch.words(&self.stack).map(without_data)),
             code,
-            bytes: self.stack,
         }
     }
 }

@@ -24,6 +24,7 @@ use prof_protocol::{AgentMessage, Module};
 
 pub use jit::JitProcess;
 use push::RunFolder;
+pub use source::Stamp;
 use worker::Worker;
 
 /// Where the agent has a module's content.

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use prof_protocol::OsBytes;
 use rustix::fs::StatVfsMountFlags;
 
+use super::source::Stamp;
 use crate::workload::from_home;
 
 const MOST_NAMES_SHOWN: usize = 5;
@@ -51,7 +52,7 @@ impl RunFolder {
     /// Removes the pushed files that are as they came, and names what is left.
     pub fn remove(self) -> Option<String> {
         // A pushed file has the time of its original, so any write shows, however coarse the clock.
-        let state = |file: &Metadata| (file.ino(), file.len(), file.mtime(), file.mtime_nsec());
+        let state = |file: &Metadata| (file.ino(), Stamp::of(file));
         for (path, pushed) in self.pushed.iter().rev() {
             if pushed.is_dir() {
                 let _ = fs::remove_dir(path);

@@ -132,7 +132,7 @@ impl Sender {
         match &transfer.source {
             Source::Open(file, stamp) => {
                 let outcome = file.read_exact_at(content, transfer.sent);
-                if Stamp::of(file)? != *stamp {
+                if Stamp::of(&file.metadata()?) != *stamp {
                     return Err(io::Error::other("it changed on the target while it was read"));
                 }
                 outcome?;

@@ -11,6 +11,7 @@ use prof_protocol::files::{Detail, Role};
 use prof_protocol::{Identity, Module};
 
 use super::root::Root;
+use crate::clock::SECOND_NS;
 
 pub enum Source {
     Open(Arc<File>, Stamp),
@@ -35,13 +36,14 @@ impl Source {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Stamp {
     pub size: u64,
-    modified: (i64, i64),
+    /// On the wall clock.
+    pub modified_ns: u64,
 }
 
 impl Stamp {
-    pub fn of(file: &File) -> io::Result<Stamp> {
-        let stamp = |file: Metadata| Stamp { size: file.len(), modified: (file.mtime(), file.mtime_nsec()) };
-        file.metadata().map(stamp)
+    pub fn of(file: &Metadata) -> Stamp {
+        let modified_ns = (file.mtime() as u64).wrapping_mul(SECOND_NS).wrapping_add(file.mtime_nsec() as u64);
+        Stamp { size: file.len(), modified_ns }
     }
 }
 
@@ -63,7 +65,7 @@ pub struct Examined {
 
 impl Examined {
     pub fn new(path: &Path, file: Arc<File>) -> io::Result<Examined> {
-        Ok(Examined { path: path.to_owned(), stamp: Stamp::of(&file)?, bytes: Bytes::map(&file)?, file })
+        Ok(Examined { path: path.to_owned(), stamp: Stamp::of(&file.metadata()?), bytes: Bytes::map(&file)?, file })
     }
 
     pub fn open(root: &Root, path: &Path) -> io::Result<Examined> {

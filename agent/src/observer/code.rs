@@ -96,11 +96,9 @@ impl Library {
         }
     }
 
-    /// A pid has a new program, unless all that is new is a thread.
-    pub fn forget_process(&mut self, pid: u32, only_a_thread: bool) {
-        if !only_a_thread {
-            self.jits.remove(&pid);
-        }
+    /// The pid has a new process, or a new program.
+    pub fn forget_process(&mut self, pid: u32) {
+        self.jits.remove(&pid);
     }
 
     /// `None` where the file holds generated code and is no ELF file.

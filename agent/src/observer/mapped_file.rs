@@ -1,6 +1,6 @@
 //! Opens the very file that a process mapped, which its path may no longer name.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use prof_protocol::OsBytes;
 use rustix::fs::MemfdFlags;
 
 use crate::clock::{self, SECOND_NS};
+use crate::files::Stamp;
 use crate::procfs::{self, FileId, Region};
 
 const DELETED: &[u8] = b" (deleted)";
@@ -25,26 +26,12 @@ pub struct MappedFile {
     /// The process's root, where it is not the agent's.
     pub root: Option<Arc<File>>,
     original: Arc<File>,
-    version: Version,
+    stamp: Stamp,
 }
 
 pub(super) enum Unopened {
     NotElf,
     Failed { path: OsBytes, problem: String },
-}
-
-/// Changes when a file is written in place.
-#[derive(Clone, Copy, PartialEq)]
-struct Version {
-    size: u64,
-    modified_ns: u64,
-}
-
-impl Version {
-    fn of(metadata: &Metadata) -> Self {
-        let modified_ns = (metadata.mtime() as u64).wrapping_mul(SECOND_NS).wrapping_add(metadata.mtime_nsec() as u64);
-        Version { size: metadata.len(), modified_ns }
-    }
 }
 
 impl MappedFile {
@@ -68,7 +55,7 @@ impl MappedFile {
         let mut problem = None;
         for (place, path) in by_name.chain(unnamed.map(|place| (place, &undeleted))) {
             match open_if_same(&place, mapped_ns, &region.file) {
-                Ok(Some((file, version))) => {
+                Ok(Some((file, stamp))) => {
                     let mut magic = [0; 4];
                     if file.read_exact_at(&mut magic, 0).is_err() || magic != *b"\x7fELF" {
                         return Err(Unopened::NotElf);
@@ -80,7 +67,7 @@ impl MappedFile {
                         file: Arc::clone(&file),
                         root,
                         original: file,
-                        version,
+                        stamp,
                     });
                 }
                 Err(error) if place == path.as_path() && error.kind() != io::ErrorKind::NotFound => {
@@ -106,7 +93,7 @@ impl MappedFile {
         let changed_ns =
             self.original.metadata().map_or(0, |metadata| (metadata.ctime() as u64).saturating_mul(SECOND_NS));
         let is_recent = clock::unix_ns(clock::now_ns()).saturating_sub(changed_ns) < RECENT_NS;
-        if is_system || !is_recent || self.version.size > budget_bytes.min(MAX_COPY_BYTES) {
+        if is_system || !is_recent || self.stamp.size > budget_bytes.min(MAX_COPY_BYTES) {
             return;
         }
         let copy = || -> io::Result<File> {
@@ -121,34 +108,31 @@ impl MappedFile {
     }
 
     pub(super) fn copied_bytes(&self) -> u64 {
-        if Arc::ptr_eq(&self.file, &self.original) { 0 } else { self.version.size }
+        if Arc::ptr_eq(&self.file, &self.original) { 0 } else { self.stamp.size }
     }
 
     pub(super) fn bytes(&self) -> Result<Bytes, String> {
-        if self.copied_bytes() == 0 && !self.is_unchanged() {
-            let is_same_build = || has_build_id(&self.file, &self.id).unwrap_or(false);
-            if !is_same_build() {
-                return Err("it was overwritten during the run".to_owned());
-            }
+        if self.copied_bytes() == 0 && !self.is_unchanged() && !has_build_id(&self.file, &self.id).unwrap_or(false) {
+            return Err("it was overwritten during the run".to_owned());
         }
         Bytes::map(&self.file).map_err(|error| format!("it cannot be mapped on the target: {error}"))
     }
 
     fn is_unchanged(&self) -> bool {
-        self.original.metadata().is_ok_and(|metadata| Version::of(&metadata) == self.version)
+        self.original.metadata().is_ok_and(|metadata| Stamp::of(&metadata) == self.stamp)
     }
 }
 
-fn open_if_same(place: &Path, mapped_ns: u64, id: &FileId) -> io::Result<Option<(File, Version)>> {
+fn open_if_same(place: &Path, mapped_ns: u64, id: &FileId) -> io::Result<Option<(File, Stamp)>> {
     // Opening a device or a FIFO that has taken the file's place could block, or worse.
     if !fs::metadata(place)?.is_file() {
         return Ok(None);
     }
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(place)?;
     let metadata = file.metadata()?;
-    let version = Version::of(&metadata);
+    let stamp = Stamp::of(&metadata);
     // Inode numbers are reused, and a file can be written in place.
-    let written_since = (clock::unix_ns(mapped_ns)..=clock::unix_ns(clock::now_ns())).contains(&version.modified_ns);
+    let written_since = (clock::unix_ns(mapped_ns)..=clock::unix_ns(clock::now_ns())).contains(&stamp.modified_ns);
     let is_same = match id {
         FileId::BuildId(_) => has_build_id(&file, id)?,
         // The device is not compared: on btrfs and overlayfs a mapping's is not `stat`'s.
@@ -157,7 +141,7 @@ fn open_if_same(place: &Path, mapped_ns: u64, id: &FileId) -> io::Result<Option<
         }
         FileId::Unstated => !written_since && place.file_name().is_some_and(|name| name != "exe"),
     };
-    Ok(is_same.then_some((file, version)))
+    Ok(is_same.then_some((file, stamp)))
 }
 
 fn has_build_id(file: &File, id: &FileId) -> io::Result<bool> {

@@ -36,8 +36,10 @@ impl Observer {
     /// Call this at once for each fork, exec and exit.
     pub fn witness(&self, time_ns: u64, change: &Change) {
         let mut state = self.state();
-        if let Change::Exec { pid, .. } | Change::Fork { pid, .. } = change {
-            state.library.forget_process(*pid, matches!(change, Change::Fork { tid, .. } if tid != pid));
+        match *change {
+            Change::Exec { pid, .. } => state.library.forget_process(pid),
+            Change::Fork { pid, tid, .. } if pid == tid => state.library.forget_process(pid),
+            _ => {}
         }
         if let Some(lives) = &mut state.lives {
             lives.witness(time_ns, change);

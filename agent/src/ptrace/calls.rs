@@ -10,7 +10,7 @@ use super::memory::RemoteMemory;
 use super::sys;
 use crate::procfs;
 
-pub const INTERRUPTED: i64 = -(libc::EINTR as i64);
+const INTERRUPTED: i64 = -(libc::EINTR as i64);
 /// The kernel's own codes for a call that it will restart, from `ERESTART_RESTARTBLOCK` to `ERESTARTSYS`.
 pub const RESTARTING: std::ops::RangeInclusive<i64> = -516..=-512;
 /// `ERESTARTNOHAND`: restart, unless a signal handler runs, and then fail with `EINTR`.
@@ -152,8 +152,7 @@ impl<'a> Call<'a> {
     fn may_follow_handler(&self, memory: &mut RemoteMemory) -> bool {
         let Some(registers) = self.context.registers() else { return true };
         let size = registers.arch().pointer_size().into();
-        let saved: Vec<u8> =
-            registers.values().iter().flat_map(|value| value.to_le_bytes().into_iter().take(size)).collect();
+        let saved = registers.arch().bytes(registers.values().iter().copied());
         let below = memory.bytes_below(registers.sp(), SIGNAL_FRAME_BYTES);
         below.windows(saved.len()).rev().step_by(size).any(|candidate| candidate == saved)
     }

@@ -58,13 +58,11 @@ impl Context {
             72 => Arch::Arm,
             _ => return None,
         };
-        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-        Some(Context { arch, words: bytes.chunks(arch.pointer_size().into()).map(word).collect() })
+        Some(Context { arch, words: arch.words(&bytes).collect() })
     }
 
     pub fn write(&self, tid: u32) -> io::Result<()> {
-        let size = self.arch.pointer_size().into();
-        sys::set_registers(tid, self.words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect())
+        sys::set_registers(tid, self.arch.bytes(self.words.iter().copied()))
     }
 
     pub fn registers(&self) -> Option<Registers> {

@@ -39,6 +39,17 @@ impl Arch {
         }
     }
 
+    /// The pointer-sized words in `bytes`.
+    pub fn words(self, bytes: &[u8]) -> impl Iterator<Item = u64> {
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        bytes.chunks_exact(self.pointer_size().into()).map(word)
+    }
+
+    /// The reverse of [`words`](Self::words).
+    pub fn bytes(self, words: impl IntoIterator<Item = u64>) -> Vec<u8> {
+        words.into_iter().flat_map(|word| word.to_le_bytes().into_iter().take(self.pointer_size().into())).collect()
+    }
+
     pub const fn name(self) -> &'static str {
         match self {
             Arch::X86_64 => "x86_64",

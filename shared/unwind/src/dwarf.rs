@@ -128,7 +128,7 @@ impl Index {
     }
 }
 
-impl Function<'_> {
+impl<'a> Function<'a> {
     pub fn addresses(&self) -> Range<u64> {
         self.fde.initial_address()..self.fde.end_address()
     }
@@ -144,9 +144,7 @@ impl Function<'_> {
         }
         .unwrap_or(Rule::Invalid)
     }
-}
 
-impl<'a> Function<'a> {
     fn compile(
         &self,
         section: &impl UnwindSection<Reader<'a>>,

@@ -25,7 +25,7 @@ pub use stream::{MAX_WINDOW, StreamReader, StreamWriter};
 use crate::{AgentMessage, HostMessage};
 
 /// A peer that has sent nothing for this many seconds, not even a ping, is dead.
-pub const SILENCE_LIMIT_S: u32 = 20;
+const SILENCE_LIMIT_S: u32 = 20;
 const PING_EVERY_S: u32 = 3;
 const PIPE_BUFFER_BYTES: usize = 64 << 10;
 
