@@ -49,11 +49,5 @@ fn registers(syscall: &[u8]) -> Option<Registers> {
     let mut words = str::from_utf8(syscall).ok()?.split_ascii_whitespace().rev();
     let mut address = || procfs::hex(words.next()?.strip_prefix("0x")?).filter(|&it| it != 0);
     let (pc, sp) = (address()?, address()?);
-    // Their numbers in `asm/perf_regs.h`.
-    let mask = match Arch::NATIVE {
-        Arch::X86_64 | Arch::X86 => 1 << 7 | 1 << 8,
-        Arch::Aarch64 => 1 << 31 | 1 << 32,
-        Arch::Arm => 1 << 13 | 1 << 15,
-    };
-    Registers::from_perf(Arch::NATIVE, (sp | pc) >> 32 == 0, mask, &[sp, pc])
+    Registers::from_pc_and_sp(Arch::NATIVE, pc, sp)
 }

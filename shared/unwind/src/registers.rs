@@ -47,6 +47,13 @@ impl Registers {
         Self::from_numbered(arch, (0..).zip(values.iter().copied()).take(usize::from(Roles::of(arch).pc) + 1))
     }
 
+    /// From all that `/proc` shows of a blocked thread. Where both are low addresses, its program is a 32-bit one.
+    pub fn from_pc_and_sp(kernel: Arch, pc: u64, sp: u64) -> Option<Registers> {
+        let arch = if (pc | sp) >> 32 == 0 { kernel.narrow() } else { kernel };
+        let roles = Roles::of(arch);
+        Self::from_numbered(arch, [(roles.pc, pc), (roles.sp, sp)].into_iter())
+    }
+
     /// The `sample_regs_user` to ask a kernel of this architecture for.
     pub fn perf_mask(kernel: Arch) -> u64 {
         match kernel {

@@ -117,6 +117,14 @@ fn inference_agrees_with_the_compiler_on_thumb() {
     );
 }
 
+#[test]
+fn a_blocked_32_bit_thread_has_registers_on_any_kernel() {
+    for kernel in [Arch::X86_64, Arch::Aarch64, Arch::Arm] {
+        let registers = Registers::from_pc_and_sp(kernel, 0x1_0400, 0xfffe_f000).unwrap();
+        assert_eq!((registers.arch(), registers.pc(), registers.sp()), (kernel.narrow(), 0x1_0400, 0xfffe_f000));
+    }
+}
+
 struct OneModule(Tables);
 
 impl Code for OneModule {
