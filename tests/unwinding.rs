@@ -99,6 +99,16 @@ fn hand_written_assembly() {
 }
 
 #[test]
+fn longjmp_is_under_the_caller_of_setjmp() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(r#"gcc -O2 -static "$SRC/jumps.c" -o jumps"#);
+    sandbox.prof("collect -- ./jumps").succeeds();
+    let stacks = sandbox.stacks();
+    assert!(stacks.through("main;catches;__longjmp").total() > 0, "{stacks}");
+    assert!(stacks.percent("[truncated]") < 1.0, "{stacks}");
+}
+
+#[test]
 fn signal_frames_agree_with_gdb() {
     let sandbox = Sandbox::new();
     sandbox.sh(&format!("gcc -static {STACKS}"));

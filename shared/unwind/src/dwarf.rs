@@ -160,7 +160,7 @@ impl<'a> Function<'a> {
         if row.register(return_register) == Some(RegisterRule::Undefined) {
             return Some(Rule::Outermost);
         }
-        let cfa = match row.cfa() {
+        let mut cfa = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
                 Cfa::Offset(tracked(*register)?, (*offset).try_into().ok()?)
             }
@@ -179,6 +179,15 @@ impl<'a> Function<'a> {
                 _ => Restore::Lost,
             };
             restores.push((register, restore));
+        }
+        // The CFA of glibc's `longjmp` is the `jmp_buf`, which may lie anywhere. Its caller is that of `setjmp`.
+        if let Some(&(_, Restore::Copy(holder))) = restores.iter().find(|(register, _)| *register == roles.sp)
+            && let Cfa::Offset(buffer, 0) = cfa
+            && buffer != roles.sp
+        {
+            cfa = Cfa::Offset(holder, 0);
+            let in_buffer = restores.iter_mut().filter(|(_, restore)| matches!(restore, Restore::Saved(_)));
+            in_buffer.for_each(|(_, restore)| *restore = Restore::Lost);
         }
         let kind = if self.is_signal_trampoline() { StepKind::Signal } else { StepKind::Described };
         Some(Rule::Step(Step { cfa, return_register: tracked(return_register)?, restores: restores.into(), kind }))
