@@ -287,8 +287,6 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_name_may_hold_anything(name: Vec<u8>) {
             let own = fs::read("/proc/self/stat").unwrap();

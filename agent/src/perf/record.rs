@@ -282,8 +282,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_sample_reads_the_same_wherever_the_ring_wraps(
             chain in vec(0u64..1 << 60, 1..5),

@@ -322,8 +322,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn no_name_causes_a_panic_or_a_period_of_0(name in "(cycles|cpu|r|config|period=|[/:,=0u1é-]){0,8}") {
             prop_assert!(Source::parse(&name, &hybrid().1).ok().is_none_or(|source| source.period > 0));

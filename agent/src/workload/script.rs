@@ -158,8 +158,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn only_the_words_after_its_action_are_trapped(action in "[a-z;#\n\" ]{0,9}", rest in "[a-z'\"\\\\#;$=/ ]{0,20}") {
             let text = format!("# it's a trap x HUP\ntrap '{action} kill -s TERM' EXIT SIGUSR1\n{rest}");

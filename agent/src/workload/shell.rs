@@ -154,8 +154,6 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn what_is_not_known_stays_as_it_is_written(word in "(\\$|\\$\\(|\\$\\{|[)}(`\"a1é &]){0,12}") {
             prop_assert_eq!(Variables::default().expand(&word), word);

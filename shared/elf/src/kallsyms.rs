@@ -104,8 +104,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::tests::seeded())]
-
         #[test]
         fn functions_never_overlap(kallsyms in "(([0-9]{1,3}|f{15,17}) [tTd] (_stext|_etext|a|é)?(\t\\[m\\])?\n){0,30}") {
             for list in [kernel_functions(&kallsyms), module_functions(&kallsyms, "m", 1..u64::MAX, 4096)] {

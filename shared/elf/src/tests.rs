@@ -3,14 +3,10 @@ use std::process::Command;
 
 use prof_protocol::Identity;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::TestRunner;
 use tempfile::TempDir;
 
 use crate::*;
-
-pub fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
 
 /// Runs `script` beside `a.c` and `b.c`, which differ in one constant.
 fn build(script: &str) -> impl Fn(&str) -> Vec<u8> + use<> {
@@ -78,7 +74,7 @@ fn damage_gives_no_panic_and_no_foreign_identity() {
     let (original, other) = (read("a"), identity(&read("b")).unwrap());
     let headers = prop_oneof![0..1024usize, original.len() - 3000..original.len()];
     let damage = (prop::collection::vec((headers, any::<u8>()), 0..40), prop_oneof![Just(0), 0..original.len()]);
-    let outcome = TestRunner::new(seeded()).run(&damage, |(changes, cut)| {
+    let outcome = TestRunner::default().run(&damage, |(changes, cut)| {
         let mut file = original.clone();
         changes.into_iter().for_each(|(at, byte)| file[at] = byte);
         file.truncate(file.len() - cut);

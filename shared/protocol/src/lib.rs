@@ -49,12 +49,3 @@ const fn fingerprint(sources: &[&[u8]]) -> u32 {
     }
     hash
 }
-
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

@@ -82,12 +82,6 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Default::default()
-        })]
-
         #[test]
         fn the_newest_mapping_of_an_address_wins_from_its_time_on(
             ranges in prop::collection::vec((0u64..30, 0u64..30, 0u64..100), 0..12),

@@ -133,17 +133,8 @@ impl Code for OneModule {
     }
 }
 
-fn seeded() -> ProptestConfig {
-    ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 150,
-        ..Default::default()
-    }
-}
-
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig::with_cases(150))]
 
     #[test]
     fn damaged_files_and_random_stacks_do_no_harm(

@@ -74,8 +74,6 @@ mod tests {
     use crate::{AgentMessage, HostMessage};
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_packet_reads_back(bytes: Vec<u8>) {
             let packet = Packet::Message(AgentMessage::Raw(bytes));

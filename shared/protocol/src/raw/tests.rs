@@ -65,8 +65,6 @@ fn decode(stream: &[u8]) -> (Vec<Plain>, Damage) {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     #[test]
     fn samples_read_back_with_notes_between(chunks in vec(vec(plain_sample(), 0..12), 0..5)) {
         let notes = Encoder::frame_of([Note::Paused { time_ns: 1 }]).unwrap();
