@@ -14,11 +14,8 @@ use prof_protocol::{Identity, Module, ModuleKind};
 
 use crate::cache::{self, Store};
 use crate::locate::SearchDirs;
-use crate::result::ResultDir;
+use crate::result::{FOLDERS, MODULES, ResultDir};
 use crate::{finalize, ui};
-
-/// A result's folders. It has files in these and at its top, and nowhere else.
-pub const FOLDERS: [&str; 2] = ["raw", "modules"];
 
 enum Source {
     File(PathBuf),
@@ -94,7 +91,7 @@ fn add_borrowed_files(module: &Module, store: &Store, search: &SearchDirs, conte
 }
 
 fn path_of(identity: &Identity, role: Role) -> PathBuf {
-    Path::new("modules").join(cache::file_name(identity, role))
+    Path::new(MODULES).join(cache::file_name(identity, role))
 }
 
 fn pack(contents: &Contents, name: &Path, output: impl Write) -> io::Result<()> {

@@ -131,8 +131,7 @@ pub fn running(result: &ResultDir) -> Result<Vec<String>> {
 pub fn ending(result: &ResultDir, stream: Option<&str>) -> String {
     let left = stems(&result.control_dir(), ".running").unwrap_or_default();
     if left.iter().any(|name| stream.is_none_or(|stream| stream == name)) {
-        let folder = crate::ui::shell_word(result.path());
-        return format!("cut off, since its prof was killed; for what was written, run: prof finalize -r {folder}");
+        return format!("cut off, since its prof was killed; for what was written, run: {}", result.finalize_command());
     }
     "finished".to_owned()
 }

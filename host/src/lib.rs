@@ -27,3 +27,6 @@ pub mod symbolize;
 pub mod transport;
 pub mod ui;
 pub mod view;
+
+/// The exit code of prof's own failure, as `env` and `timeout` report theirs.
+const FAILURE: u8 = 125;

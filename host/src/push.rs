@@ -15,6 +15,7 @@ use prof_protocol::files::{FileReply, FileRequest};
 use prof_protocol::link::{HostLink, MAX_WINDOW, Stream};
 use prof_protocol::{HostMessage, Launch, OsBytes};
 
+use crate::result::ResultDir;
 use crate::ui;
 
 /// After the last byte is on its way. A slow board may still have a window's worth to write.
@@ -99,8 +100,7 @@ impl Plan {
                 (metadata, original) = (fs::metadata(&real)?, real);
             }
             // An earlier result in a pushed folder holds copies of modules, and is of no use there.
-            let is_result =
-                metadata.is_dir() && original.join("result.json").is_file() && original.join("raw").is_dir();
+            let is_result = metadata.is_dir() && ResultDir::exists(&original);
             if (metadata.is_file() || metadata.is_dir() || metadata.is_symlink()) && !is_result {
                 self.add(original, path.join(entry.file_name()), metadata, open)?;
             }

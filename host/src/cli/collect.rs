@@ -1,6 +1,7 @@
 //! `prof collect`: its options, and the checks that turn them into one job.
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -12,10 +13,11 @@ use clap::error::ErrorKind;
 use clap::{ValueEnum, ValueHint};
 use prof_protocol::{Analysis, Collect, Launch, OsBytes, Sampler, Sampling, Subject, Surroundings};
 
-use crate::collect::{self, Job};
+use crate::collect::{self, Collected, Job};
 use crate::locate::SearchDirs;
+use crate::result::ResultDir;
 use crate::transport::{ConnectOptions, TargetSpec};
-use crate::{finalize, push};
+use crate::{finalize, push, report, ui};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -124,7 +126,29 @@ enum SamplerArg {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    collect::run(job(args)?).map(ExitCode::from)
+    let (auto_finalize, source_dirs) = (!args.no_auto_finalize, args.source_search_dir.clone());
+    let job = job(args)?;
+    let options = finalize::Options { search: Arc::clone(&job.search), source_dirs };
+    let Collected { code, to_summarize } = collect::run(job)?;
+    if let Some(result) = to_summarize {
+        let later = result.finalize_command();
+        match summarize(&result, auto_finalize.then_some(&options)) {
+            Ok(()) if auto_finalize => {}
+            Ok(()) => ui::say(format_args!("To finalize, with or without the target: {later} [--search-dir DIR]")),
+            Err(error) => ui::say(format_args!("error: {error:#}\nThe samples are kept. To try again: {later}")),
+        }
+    }
+    Ok(code.into())
+}
+
+fn summarize(result: &ResultDir, finalizing: Option<&finalize::Options>) -> Result<()> {
+    let mut summary = vec![b'\n'];
+    match finalizing {
+        Some(options) => report::write_summary(&finalize::run(result, options)?, &mut summary)?,
+        None => report::write_unfinalized_summary(&finalize::survey(result)?, &mut summary)?,
+    }
+    let _ = io::stderr().write_all(&summary);
+    Ok(())
 }
 
 fn job(args: Args) -> Result<Job> {
@@ -169,11 +193,7 @@ fn job(args: Args) -> Result<Job> {
         result_dir: args.result_dir,
         collect,
         push,
-        finalize: finalize::Options {
-            search: Arc::new(SearchDirs::new(search_dirs)?),
-            source_dirs: args.source_search_dir,
-        },
-        auto_finalize: !args.no_auto_finalize,
+        search: Arc::new(SearchDirs::new(search_dirs)?),
     })
 }
 

@@ -43,7 +43,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let select = |path: &Path| {
         let profile = finalize::open(&ResultDir::open(Some(path))?)?;
-        let spoils = ["incomplete-result", "workload-failed", "missing-library"];
+        let spoils = [findings::INCOMPLETE, "workload-failed", "missing-library"];
         for finding in findings::of_run(profile.run()).iter().filter(|finding| spoils.contains(&&*finding.id)) {
             ui::say(format_args!("{}: {}", path.display(), finding.message));
         }

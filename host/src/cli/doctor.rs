@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use prof_protocol::{AgentMessage, Check, HostMessage};
 
-use super::FAILURE;
 use crate::transport::{self, ConnectOptions, TargetSpec, Unreachable};
-use crate::ui;
+use crate::{FAILURE, ui};
 
 const CHECKS_TIME: Duration = Duration::from_secs(60);
 

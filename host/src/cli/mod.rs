@@ -23,10 +23,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::result::ResultDir;
-use crate::{log, ui};
-
-/// prof's own failure, as `env` and `timeout` report theirs.
-pub const FAILURE: u8 = 125;
+use crate::{FAILURE, log, ui};
 
 /// A sampling profiler for code that runs somewhere else
 #[derive(Debug, Parser)]

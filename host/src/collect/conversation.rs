@@ -84,7 +84,7 @@ impl Conversation {
             link: link.clone(),
             events,
             result: result.clone(),
-            search: job.finalize.search.clone(),
+            search: job.search.clone(),
             raw: Some(raw),
             listener,
             look_every: look_every.max(LOOK_EVERY),
@@ -207,10 +207,8 @@ impl Conversation {
         }
         self.send(Control::Signal(signal as u8));
         if signal == SIGTERM {
-            let folder = ui::shell_word(self.result.path());
-            self.say_once(format_args!(
-                "Got SIGTERM; the samples so far are being saved. To finalize them: prof finalize -r {folder}"
-            ));
+            let later = self.result.finalize_command();
+            self.say_once(format_args!("Got SIGTERM; the samples so far are being saved. To finalize them: {later}"));
         }
     }
 

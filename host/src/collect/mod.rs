@@ -1,4 +1,4 @@
-//! `prof collect`, from the connection to the summary.
+//! `prof collect`, from the connection to a result that is ready to be finalized.
 
 mod conversation;
 mod inherited;
@@ -8,7 +8,6 @@ mod stdio;
 mod tables;
 
 use std::fs::File;
-use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
@@ -23,12 +22,12 @@ use conversation::{Conversation, Event, Outcome};
 pub use inherited::local_surroundings;
 use signals::Signals;
 
-use crate::cli::FAILURE;
 use crate::fetch::Fetcher;
 use crate::job::Member;
+use crate::locate::SearchDirs;
 use crate::result::ResultDir;
 use crate::transport::{self, Agent, ConnectOptions, TargetSpec};
-use crate::{finalize, push, report, ui};
+use crate::{FAILURE, push, ui};
 
 pub struct Job {
     pub target: TargetSpec,
@@ -36,8 +35,14 @@ pub struct Job {
     pub result_dir: Option<PathBuf>,
     pub collect: Collect,
     pub push: push::Plan,
-    pub finalize: finalize::Options,
-    pub auto_finalize: bool,
+    pub search: Arc<SearchDirs>,
+}
+
+pub struct Collected {
+    /// prof's exit code.
+    pub code: u8,
+    /// `None` where the workload did not start, or the summary is not this rank's to give.
+    pub to_summarize: Option<ResultDir>,
 }
 
 /// Where one collection writes.
@@ -58,23 +63,23 @@ struct Connection {
     signals: Signals,
 }
 
-/// Returns prof's exit code. An error means that no workload ran.
-pub fn run(mut job: Job) -> Result<u8> {
+/// An error means that no workload ran.
+pub fn run(mut job: Job) -> Result<Collected> {
     let outcome = match Member::detect() {
         Some(member) => rank::run(&mut job, &member),
         None => run_alone(&mut job),
     };
-    outcome.or_else(|error| error.downcast().map(|failure| refuse(&failure, &job)))
+    outcome
+        .or_else(|error| error.downcast().map(|failure| Collected { code: refuse(&failure, &job), to_summarize: None }))
 }
 
-fn run_alone(job: &mut Job) -> Result<u8> {
+fn run_alone(job: &mut Job) -> Result<Collected> {
     job.result_dir.as_deref().map(ResultDir::check_free).transpose()?;
     let Connection { agent, events, replies, signals } = connect(job)?;
     let result = ResultDir::create(job.result_dir.as_deref(), job.collect.sampling.analysis, &job.target.to_string())?;
     let code = record(job, agent, &result, events, replies).inspect_err(|_| result.clone().discard())?;
     signals.exit_on_interrupt(code, interrupted(&result));
-    conclude(job, &result);
-    Ok(code)
+    Ok(Collected { code, to_summarize: Some(result) })
 }
 
 fn connect(job: &mut Job) -> Result<Connection> {
@@ -120,8 +125,7 @@ fn sample(
     replies: Receiver<FileReply>,
 ) -> Result<(Fetcher, Option<(End, Agent)>)> {
     agent.link.send(HostMessage::Collect(Box::new(job.collect.clone())));
-    let fetcher =
-        Fetcher::start(agent.link.clone(), replies, result, Arc::clone(&job.finalize.search), job.target.is_local());
+    let fetcher = Fetcher::start(agent.link.clone(), replies, result, Arc::clone(&job.search), job.target.is_local());
     match tracing::info_span!("collect").in_scope(|| conversation.run()) {
         Outcome::Finished(end) => Ok((fetcher, Some((end, agent)))),
         Outcome::Failed(failure) => {
@@ -172,31 +176,6 @@ fn refuse(failure: &Failure, job: &Job) -> u8 {
     }
 }
 
-fn finalize_command(result: &ResultDir) -> String {
-    format!("prof finalize -r {}", ui::shell_word(result.path()))
-}
-
 fn interrupted(result: &ResultDir) -> String {
-    format!("Interrupted. The samples are safe; to finalize them: {}", finalize_command(result))
-}
-
-fn conclude(job: &Job, result: &ResultDir) {
-    let later = finalize_command(result);
-    if let Err(error) = summarize(job, result, &later) {
-        ui::say(format_args!("error: {error:#}\nThe samples are kept. To try again: {later}"));
-    }
-}
-
-fn summarize(job: &Job, result: &ResultDir, later: &str) -> Result<()> {
-    let mut summary = vec![b'\n'];
-    if job.auto_finalize {
-        report::write_summary(&finalize::run(result, &job.finalize)?, &mut summary)?;
-    } else {
-        report::write_unfinalized_summary(&finalize::survey(result)?, &mut summary)?;
-    }
-    let _ = io::Write::write_all(&mut io::stderr(), &summary);
-    if !job.auto_finalize {
-        ui::say(format_args!("To finalize, with or without the target: {later} [--search-dir DIR]"));
-    }
-    Ok(())
+    format!("Interrupted. The samples are safe; to finalize them: {}", result.finalize_command())
 }

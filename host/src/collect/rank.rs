@@ -3,36 +3,30 @@
 
 use std::fs::File;
 use std::sync::mpsc::Receiver;
-use std::{fmt, thread};
+use std::thread;
 
 use anyhow::{Context, Result};
 use prof_protocol::files::FileReply;
 use prof_protocol::{Exit, Failure, FailureKind, Subject};
 
 use super::conversation::{Conversation, Event};
-use super::{Connection, Job, Place, inherited};
-use crate::cli::FAILURE;
+use super::{Collected, Connection, Job, Place, inherited};
 use crate::job::{self, Duty, Member, Team};
 use crate::result::{Manifest, Names};
 use crate::transport::Agent;
-use crate::ui;
+use crate::{FAILURE, ui};
 
 /// Marks an error after which the program must not be started again.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the agent was lost while it started the program")]
 struct MayHaveRun;
 
-impl fmt::Display for MayHaveRun {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("the agent was lost while it started the program")
-    }
-}
-
-pub(super) fn run(job: &mut Job, member: &Member) -> Result<u8> {
+pub(super) fn run(job: &mut Job, member: &Member) -> Result<Collected> {
     ui::speak_as_rank(member.rank.index);
     member.take_share(&mut job.collect);
     job::adopt_orphans();
     let error = match collect(job, member) {
-        Ok(code) => return Ok(code),
+        Ok(collected) => return Ok(collected),
         Err(error) => error,
     };
     let is_programs_fault = error.downcast_ref::<Failure>().is_some_and(|failure| failure.kind != FailureKind::Other);
@@ -45,7 +39,7 @@ pub(super) fn run(job: &mut Job, member: &Member) -> Result<u8> {
     }
 }
 
-fn collect(job: &mut Job, member: &Member) -> Result<u8> {
+fn collect(job: &mut Job, member: &Member) -> Result<Collected> {
     let Connection { agent, events, replies, signals } = super::connect(job)?;
     let names = Names::new(job.result_dir.as_deref(), job.collect.sampling.analysis);
     let (team, raw) = match Team::join(member, &names, Manifest::new(&job.target.to_string())) {
@@ -57,15 +51,14 @@ fn collect(job: &mut Job, member: &Member) -> Result<u8> {
     };
     let code = record(job, agent, &team, raw, events, replies).inspect_err(|_| team.leave())?;
     signals.exit_on_interrupt(code, super::interrupted(&team.result));
-    match team.last_duty() {
-        Duty::Summarize => super::conclude(job, &team.result),
-        Duty::PointToLater => ui::say(format_args!(
+    let duty = team.last_duty();
+    if duty == Duty::PointToLater {
+        ui::say(format_args!(
             "This job spans several nodes, so finalizing is left for later. Once it has ended: {}",
-            super::finalize_command(&team.result)
-        )),
-        Duty::Nothing => {}
+            team.result.finalize_command()
+        ));
     }
-    Ok(code)
+    Ok(Collected { code, to_summarize: (duty == Duty::Summarize).then_some(team.result) })
 }
 
 fn record(

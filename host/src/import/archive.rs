@@ -11,9 +11,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::DecimalBytes;
 use prof_protocol::Analysis;
 
-use crate::archive::FOLDERS;
 use crate::cache::Store;
-use crate::result::ResultDir;
+use crate::result::{FOLDERS, ResultDir};
 use crate::ui;
 
 const MAX_FILES: usize = 1_000_000;
@@ -32,7 +31,7 @@ pub fn import(archive: &Path, pattern: Option<&Path>) -> Result<ResultDir> {
     let file = File::open(archive).with_context(|| format!("cannot read {}", archive.display()))?;
     let result = ResultDir::create(pattern, Analysis::Hotspots, "archive")?;
     match fill(&result, file) {
-        Ok(()) => ResultDir::open(Some(result.path())),
+        Ok(()) => ResultDir::at(result.path()),
         Err(error) => {
             result.discard();
             Err(error.context(format!("cannot import {}", archive.display())))
@@ -49,8 +48,8 @@ fn fill(result: &ResultDir, file: File) -> Result<()> {
     let free = Store::open(result).free_space().unwrap_or(u64::MAX);
     let limit = size.saturating_mul(MAX_RATIO).max(ALWAYS_ALLOWED_BYTES);
     unpack(zstd::Decoder::new(bar.wrap_read(file))?, staging.path(), limit, free)?;
-    ensure!(staging.path().join("result.json").is_file(), "it holds no result; make one with `prof archive`");
-    ResultDir::open(Some(staging.path()))?;
+    ensure!(ResultDir::exists(staging.path()), "it holds no result; make one with `prof archive`");
+    ResultDir::at(staging.path())?;
     for folder in FOLDERS.into_iter().chain([""]) {
         for entry in fs::read_dir(staging.path().join(folder))? {
             let entry = entry?;

@@ -91,7 +91,7 @@ fn load(file: &File) -> io::Result<Bytes> {
     fn give_up() -> ! {
         let message = b"prof: error: the profile was cut short while prof read it; make it anew with `prof finalize`\n";
         let _ = rustix::io::write(rustix::stdio::stderr(), message);
-        signal_hook::low_level::exit(crate::cli::FAILURE.into())
+        signal_hook::low_level::exit(crate::FAILURE.into())
     }
     let size = file.metadata()?.len();
     if size >= LARGE_BYTES as u64 {

@@ -12,8 +12,16 @@ use anyhow::{Context, Result, bail};
 use prof_protocol::Analysis;
 use serde::{Deserialize, Serialize};
 
+use crate::ui;
 pub use names::{DEFAULT_PATTERN, Names};
 
+/// A result's data lies in these folders and at its top, and nowhere else.
+pub const FOLDERS: [&str; 2] = [RAW, MODULES];
+pub const MODULES: &str = "modules";
+/// What a result from `perf record` has in place of a target.
+pub const IMPORTED_TARGET: &str = "perf.data";
+
+const RAW: &str = "raw";
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "result.json";
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
@@ -84,7 +92,7 @@ impl ResultDir {
 
     /// Whether a claim of `path` began within `time`, and has got no further than its manifest.
     pub fn is_being_claimed(path: &Path, time: Duration) -> bool {
-        let raw = path.join("raw");
+        let raw = path.join(RAW);
         age(&raw).is_some_and(|age| age < time) && fs::read_dir(raw).is_ok_and(|mut streams| streams.next().is_none())
     }
 
@@ -116,6 +124,11 @@ impl ResultDir {
         oldest_first().iter().rev().filter_map(|path| ResultDir::at(path).ok()).find(is_wanted)
     }
 
+    /// Whether `path` has a result's layout, sound or not.
+    pub fn exists(path: &Path) -> bool {
+        path.join(MANIFEST).is_file() && path.join(RAW).is_dir()
+    }
+
     /// Opens this very folder.
     pub fn at(path: &Path) -> Result<Self> {
         let file = path.join(MANIFEST);
@@ -144,7 +157,7 @@ impl ResultDir {
 
     /// Sampled modules and their debug files.
     pub fn modules_dir(&self) -> PathBuf {
-        self.path.join("modules")
+        self.path.join(MODULES)
     }
 
     /// Where `prof command` and a running collection meet.
@@ -157,6 +170,11 @@ impl ResultDir {
         self.path.join("profile")
     }
 
+    /// For messages.
+    pub fn finalize_command(&self) -> String {
+        format!("prof finalize -r {}", ui::shell_word(&self.path))
+    }
+
     /// A new raw stream. Each agent writes one.
     pub fn create_stream(&self, name: &str) -> Result<File> {
         let path = self.stream_path(name);
@@ -166,7 +184,7 @@ impl ResultDir {
 
     /// The raw streams, by name.
     pub fn streams(&self) -> Result<Vec<PathBuf>> {
-        let raw = self.path.join("raw");
+        let raw = self.path.join(RAW);
         let entries = fs::read_dir(&raw).with_context(|| format!("cannot read {}", raw.display()))?;
         let is_stream = |path: &PathBuf| path.extension().is_some_and(|end| end == STREAM_EXTENSION) && path.is_file();
         let mut streams: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).filter(is_stream).collect();
@@ -176,7 +194,7 @@ impl ResultDir {
 
     /// Removes a result that this process created and that never got a sample.
     pub fn discard(self) {
-        let _ = fs::remove_dir_all(self.path.join("raw"));
+        let _ = fs::remove_dir_all(self.path.join(RAW));
         let _ = fs::remove_dir_all(self.modules_dir());
         let _ = fs::remove_file(self.path.join(MANIFEST));
         let _ = fs::remove_dir(&self.path);
@@ -185,14 +203,14 @@ impl ResultDir {
     /// As [`discard`](Self::discard), for a result that others may be writing to.
     pub fn discard_stream(self, name: &str) {
         let _ = fs::remove_file(self.stream_path(name));
-        if fs::remove_dir(self.path.join("raw")).is_ok() {
+        if fs::remove_dir(self.path.join(RAW)).is_ok() {
             let _ = fs::remove_dir_all(self.control_dir());
             self.discard();
         }
     }
 
     fn stream_path(&self, name: &str) -> PathBuf {
-        self.path.join("raw").join(format!("{name}.{STREAM_EXTENSION}"))
+        self.path.join(RAW).join(format!("{name}.{STREAM_EXTENSION}"))
     }
 }
 
@@ -209,7 +227,7 @@ fn reserve(path: &Path) -> io::Result<bool> {
     if fs::read_dir(path)?.next().is_some() {
         return Ok(false);
     }
-    match DirBuilder::new().mode(0o700).create(path.join("raw")) {
+    match DirBuilder::new().mode(0o700).create(path.join(RAW)) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         created => created.map(|()| true),
     }

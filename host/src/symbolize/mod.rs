@@ -62,7 +62,7 @@ struct Resolution<'a> {
 
 impl Symbolizer {
     pub fn new(result: &ResultDir, search: Arc<SearchDirs>) -> Self {
-        let is_imported = result.manifest().target == crate::import::perf::TARGET;
+        let is_imported = result.manifest().target == crate::result::IMPORTED_TARGET;
         Symbolizer { finder: Finder::new(result, search), is_imported }
     }
 

@@ -28,11 +28,8 @@ use self::records::Record;
 use self::replay::Replay;
 use crate::cache::Store;
 use crate::locate::{Finder, SearchDirs};
-use crate::result::ResultDir;
+use crate::result::{IMPORTED_TARGET, ResultDir};
 use crate::{findings, ui};
-
-/// What an imported result has in place of a target.
-pub const TARGET: &str = "perf.data";
 
 /// `pattern` names the new result, as for [`ResultDir::create`]. A failure leaves nothing behind.
 pub fn import(path: &Path, pattern: Option<&Path>, search: Arc<SearchDirs>) -> Result<ResultDir> {
@@ -40,7 +37,7 @@ pub fn import(path: &Path, pattern: Option<&Path>, search: Arc<SearchDirs>) -> R
         let file = File::open(path)?;
         let bytes = Bytes::map(&file)?;
         let data = PerfData::parse(&bytes)?;
-        let result = ResultDir::create(pattern, Analysis::Hotspots, TARGET)?;
+        let result = ResultDir::create(pattern, Analysis::Hotspots, IMPORTED_TARGET)?;
         match convert(&data, file.metadata()?.modified()?, &result, search) {
             Ok(()) => Ok(result),
             Err(error) => {
@@ -118,7 +115,7 @@ fn notes(data: &PerfData<'_>, replay: &Replay<'_>, recorded: SystemTime, is_whol
     let ending = match is_whole {
         true => Note::End(End { reason: StopReason::WorkloadExited, exit: None }),
         false => Note::Finding(Finding::new(
-            "incomplete-result",
+            findings::INCOMPLETE,
             "The perf.data is damaged or was not finished, and only its readable samples are here. \
              If it was copied, copy it again; perf must end by itself, or by Ctrl-C.",
         )),
