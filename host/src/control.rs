@@ -12,18 +12,18 @@
 //! Requests have a folder of their own, since every rank of a job keeps listing it.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
-use std::{process, thread};
+use std::{fs, process, thread};
 
 use anyhow::{Context, Result, bail};
 use prof_protocol::Control;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::private::create_private;
+use crate::regular::open_regular;
 use crate::result::ResultDir;
 
 const REPLY_DEADLINE: Duration = Duration::from_secs(30);
@@ -70,8 +70,7 @@ pub struct Listener {
 impl Listener {
     pub fn start(result: &ResultDir, stream: &str) -> Result<Self> {
         let folder = result.control_dir();
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(folder.join(REQUESTS));
-        created
+        create_private(&folder.join(REQUESTS))
             .and_then(|()| publish(&folder, &format!("{stream}.running"), &Collector::this_process()))
             .with_context(|| format!("cannot write to {}; choose another place with -r", folder.display()))?;
         Ok(Listener { result: result.clone(), folder, stream: stream.to_owned(), seen: HashSet::new() })
@@ -207,5 +206,5 @@ fn publish(folder: &Path, name: &str, value: &impl Serialize) -> io::Result<()> 
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&path.is_file().then(|| fs::read(path).ok())??).ok()
+    serde_json::from_reader(io::BufReader::new(open_regular(path).ok()?)).ok()
 }

@@ -16,6 +16,7 @@ pub mod job;
 pub mod locate;
 pub mod log;
 pub mod numbering;
+mod private;
 pub mod profile;
 pub mod push;
 pub mod query;

@@ -109,8 +109,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Pushes the files, and points `launch` at them. Call it before anything else reads `replies`,
-    /// whose sender must be dropped when the link goes down.
+    /// Pushes the files, and points `launch` at them. Call it before anything else reads `replies`.
     pub fn send(
         &self,
         link: &HostLink,
@@ -125,10 +124,7 @@ impl Plan {
         let files = self.items.iter().filter(|item| item.metadata.is_file());
         let (count, size) = files.fold((0, 0), |(count, size), item| (count + 1, size + item.metadata.len()));
         link.send(HostMessage::Files(FileRequest::Push { under, size }));
-        let bar = ui::bytes_bar(
-            format!("Pushing {count} file{} ({})", if count == 1 { "" } else { "s" }, DecimalBytes(size)),
-            size,
-        );
+        let bar = ui::bytes_bar(format!("Pushing {} ({})", ui::count(count, "file"), DecimalBytes(size)), size);
         match self.write_archive(link.writer(Stream::Push, MAX_WINDOW), &bar) {
             // The agent's answer says why it stopped reading.
             Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::NotConnected) => {}

@@ -90,3 +90,8 @@ pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
     let word = word.as_ref().to_string_lossy();
     shlex::try_quote(&word).map_or_else(|_| format!("{word:?}"), Cow::into_owned)
 }
+
+/// Such as `1 sample` or `3 samples`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

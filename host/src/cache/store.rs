@@ -15,7 +15,8 @@ use prof_protocol::files::Role;
 use prof_protocol::{Identity, OsBytes};
 use tempfile::NamedTempFile;
 
-use super::user::{UserCache, create_private};
+use super::user::UserCache;
+use crate::private::create_private;
 use crate::result::ResultDir;
 
 /// Starts the name of a file that is still being written.

@@ -2,13 +2,15 @@
 //!
 //! A result never depends on it, so any file in it may vanish at any time.
 
-use std::fs::{self, DirBuilder, Metadata};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use anyhow::{Context, Result};
 use twox_hash::XxHash3_128;
+
+use crate::private::create_private;
 
 pub const LIMIT_VARIABLE: &str = "PROF_CACHE_LIMIT_MB";
 const DEFAULT_LIMIT_MB: u64 = 5000;
@@ -110,8 +112,4 @@ impl UserCache {
         }
         Ok(removed)
     }
-}
-
-pub(super) fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }

@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Action::List { files } => list(&cache, files)?,
         Action::Clean { keep } => {
             let removed = cache.shrink_to(keep.saturating_mul(1_000_000))?;
-            writeln!(io::stdout(), "Removed {} files ({})", removed.len(), size(&removed))?;
+            writeln!(io::stdout(), "Removed {} ({})", ui::count(removed.len() as u64, "file"), size(&removed))?;
         }
     }
     Ok(ExitCode::SUCCESS)

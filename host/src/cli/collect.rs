@@ -2,17 +2,16 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::error::ErrorKind;
 use clap::{ValueEnum, ValueHint};
 use prof_protocol::{Analysis, Collect, Launch, OsBytes, Sampler, Sampling, Subject, Surroundings};
 
+use super::{split_pair, usage};
 use crate::collect::{self, Collected, Job};
 use crate::locate::SearchDirs;
 use crate::result::ResultDir;
@@ -153,7 +152,7 @@ fn summarize(result: &ResultDir, finalizing: Option<&finalize::Options>) -> Resu
 
 fn job(args: Args) -> Result<Job> {
     if args.resume_after.zip(args.duration).is_some_and(|(resume, duration)| resume >= duration) {
-        return Err(usage("--duration counts the paused time too, so it must be longer than --resume-after"));
+        bail!(usage("--duration counts the paused time too, so it must be longer than --resume-after"));
     }
     let subject = subject(&args)?;
     let push = push::Plan::new(&args.push)?;
@@ -214,7 +213,7 @@ fn subject(args: &Args) -> Result<Subject> {
         }),
         _ if args.analyze_system || args.duration.is_some() => Subject::Nobody,
         _ => {
-            return Err(usage(
+            bail!(usage(
                 "nothing to sample; give a command (prof collect -- ./app), --target-pid, --target-process, \
                  --analyze-system or --duration",
             ));
@@ -222,14 +221,9 @@ fn subject(args: &Args) -> Result<Subject> {
     })
 }
 
-fn usage(message: &str) -> anyhow::Error {
-    clap::Error::raw(ErrorKind::ValueValidation, format!("{message}\n")).into()
-}
-
 fn variable(pair: OsString) -> Result<(OsBytes, OsBytes), &'static str> {
-    let bytes = pair.as_bytes();
-    let equals = bytes.iter().position(|&byte| byte == b'=').filter(|&at| at > 0).ok_or("write it as NAME=VALUE")?;
-    Ok((OsBytes(bytes[..equals].to_vec()), OsBytes(bytes[equals + 1..].to_vec())))
+    let (name, value) = split_pair(&pair).filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=VALUE")?;
+    Ok((name.into(), value.into()))
 }
 
 fn scaled(text: &str, unit: &str, lowest: f64, highest: f64, scale: f64) -> Result<u64, String> {

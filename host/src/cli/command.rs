@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use prof_protocol::Control;
 
-use super::ResultArg;
+use super::{ResultArg, usage};
 use crate::result::ResultDir;
 use crate::{control, ui};
 
@@ -38,8 +38,7 @@ enum Action {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if args.label.is_some() && args.action != Action::Mark {
-        let message = "only `mark` takes a label; name the result with -r\n";
-        return Err(clap::Error::raw(clap::error::ErrorKind::UnknownArgument, message).into());
+        bail!(usage("only `mark` takes a label; name the result with -r"));
     }
     let running = args.result.result_dir.is_none().then(|| ResultDir::newest_that(control::is_any_running)).flatten();
     let result = running.map_or_else(|| args.result.open(), Ok)?;

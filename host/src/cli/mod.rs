@@ -14,7 +14,8 @@ mod report;
 mod view;
 mod vtune;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, io};
@@ -114,6 +115,18 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Cache(args) => cache::run(args),
         Command::Completions(args) => completions::run(args),
     }
+}
+
+/// A mistake on the command line that clap cannot see.
+fn usage(message: &str) -> clap::Error {
+    clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{message}\n"))
+}
+
+/// The two sides of `NAME=VALUE`.
+fn split_pair(text: &OsStr) -> Option<(&OsStr, &OsStr)> {
+    let bytes = text.as_bytes();
+    let at = bytes.iter().position(|&byte| byte == b'=')?;
+    Some((OsStr::from_bytes(&bytes[..at]), OsStr::from_bytes(&bytes[at + 1..])))
 }
 
 /// Only a bare I/O error counts: one with context is about something other than prof's output.

@@ -7,10 +7,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use clap::error::ErrorKind;
 use clap::{Command, CommandFactory, Error};
 
-use super::Cli;
+use super::{Cli, split_pair, usage};
 use crate::ui;
 
 const SHORT_NAMES: [(&str, &str); 14] = [
@@ -136,7 +135,7 @@ fn parse<'a>(mut words: &'a [OsString], cli: &Command) -> Result<(Vec<Setting>, 
         if word == "--" {
             break;
         }
-        let (spelled, attached) = split_once(word, b'=').map_or((&**word, None), |(name, value)| (name, Some(value)));
+        let (spelled, attached) = split_pair(word).map_or((&**word, None), |(name, value)| (name, Some(value)));
         let spelled = spelled.to_string_lossy();
         let bare = spelled.trim_start_matches('-');
         let name = SHORT_NAMES.iter().find(|(short, _)| *short == bare).map_or(bare, |(_, long)| long);
@@ -224,7 +223,7 @@ impl<'a> Line<'a> {
     }
 
     fn knob(&mut self, option: &str, pair: &OsStr) -> Result<bool, Error> {
-        let (name, value) = split_once(pair, b'=').ok_or_else(|| usage(&format!("-{option} takes NAME=VALUE")))?;
+        let (name, value) = split_pair(pair).ok_or_else(|| usage(&format!("-{option} takes NAME=VALUE")))?;
         let analysis = self.subject.as_deref().filter(|_| self.command.get_name() == "collect");
         Ok(match (option, &*name.to_string_lossy(), &*value.to_string_lossy(), analysis) {
             ("knob", "sampling-interval", ..) => self.option("sampling-interval", value),
@@ -247,7 +246,7 @@ impl<'a> Line<'a> {
 
     /// Older versions write `all:rp=DIR`: what to look for, then `r` for recursive and `p` for priority.
     fn search_dir(&mut self, option: &str, value: &OsStr) -> bool {
-        let prefixed = split_once(value, b'=').and_then(|(prefix, folder)| {
+        let prefixed = split_pair(value).and_then(|(prefix, folder)| {
             let (kind, modifiers) = prefix.to_str().map(|prefix| prefix.split_once(':').unwrap_or((prefix, "")))?;
             let is_prefix = ["all", "bin", "sym", "src"].contains(&kind) && modifiers.chars().all(|c| "rp".contains(c));
             is_prefix.then_some((kind, folder))
@@ -303,12 +302,6 @@ impl<'a> Line<'a> {
     }
 }
 
-fn split_once(text: &OsStr, separator: u8) -> Option<(&OsStr, &OsStr)> {
-    let bytes = text.as_bytes();
-    let at = bytes.iter().position(|&byte| byte == separator)?;
-    Some((OsStr::from_bytes(&bytes[..at]), OsStr::from_bytes(&bytes[at + 1..])))
-}
-
 fn truth(name: &str, value: &OsStr) -> Result<bool, Error> {
     value.to_string_lossy().to_lowercase().parse().map_err(|_| usage(&format!("{name} is true or false")))
 }
@@ -318,10 +311,6 @@ fn unknown<'a>(spelled: &str, known: impl Iterator<Item = &'a str>) -> Error {
     let closest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|name| likeness(name) > 0.75);
     let advice = closest.map_or("see `prof --help`".to_owned(), |name| format!("did you mean -{name}?"));
     usage(&format!("unknown option {}; {advice}", ui::printable_name(spelled)))
-}
-
-fn usage(message: &str) -> Error {
-    Error::raw(ErrorKind::InvalidValue, format!("{message}\n"))
 }
 
 #[cfg(test)]

@@ -9,20 +9,19 @@ mod tables;
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use anyhow::Result;
 use prof_protocol::files::FileReply;
-use prof_protocol::link::Receive;
-use prof_protocol::{AgentMessage, Collect, End, Exit, Failure, FailureKind, HostMessage, Subject};
+use prof_protocol::{Collect, End, Exit, Failure, FailureKind, HostMessage, Subject};
 
 use conversation::{Conversation, Event, Outcome};
 pub use inherited::local_surroundings;
 use signals::Signals;
 
-use crate::fetch::Fetcher;
+use crate::fetch::{self, Fetcher};
 use crate::job::Member;
 use crate::locate::SearchDirs;
 use crate::result::ResultDir;
@@ -84,8 +83,10 @@ fn run_alone(job: &mut Job) -> Result<Collected> {
 
 fn connect(job: &mut Job) -> Result<Connection> {
     let (sender, events) = mpsc::channel();
-    let (reply_sender, replies) = mpsc::channel();
-    let receive = router(sender.clone(), reply_sender);
+    let (receive, replies) = fetch::divert_replies({
+        let sender = sender.clone();
+        move |message: Result<_, _>| _ = sender.send(message.map_or_else(Event::Lost, Event::Agent))
+    });
     let agent = tracing::info_span!("connect").in_scope(|| transport::open(&job.target, &job.connect, receive))?;
     if let Subject::Launch(launch) = &mut job.collect.subject {
         job.push.send(&agent.link, &replies, job.connect.target_tmp_dir.clone().map(Into::into), launch)?;
@@ -136,22 +137,6 @@ fn sample(
         Outcome::Lost(why) => {
             conversation.note_loss(&agent.lost(&why));
             Ok((fetcher, None))
-        }
-    }
-}
-
-/// File replies go straight to the fetcher, which learns of a lost link by its channel closing.
-fn router(events: Sender<Event>, replies: Sender<FileReply>) -> impl Receive<AgentMessage> {
-    let replies = Arc::new(Mutex::new(Some(replies)));
-    move |message| {
-        let Ok(mut replies) = replies.lock() else { return };
-        match message {
-            Ok(AgentMessage::Files(reply)) => _ = replies.as_ref().and_then(|replies| replies.send(reply).ok()),
-            Ok(message) => _ = events.send(Event::Agent(message)),
-            Err(why) => {
-                *replies = None;
-                let _ = events.send(Event::Lost(why));
-            }
         }
     }
 }

@@ -1,7 +1,5 @@
 //! Decides which offered files the host already has, and puts those into the result.
 
-use std::fs::File;
-
 use prof_elf::Bytes;
 use prof_protocol::files::{Detail, Offer, OfferedFile, Role};
 use prof_protocol::{Identity, Module, ModuleKind};
@@ -9,6 +7,7 @@ use prof_protocol::{Identity, Module, ModuleKind};
 use super::verify;
 use crate::cache::{Held, Store};
 use crate::locate::SearchDirs;
+use crate::regular::open_regular;
 
 const LARGE_BYTES: usize = 16 << 20;
 
@@ -33,7 +32,6 @@ impl Coverage {
 pub struct Holdings<'a> {
     pub store: &'a Store,
     pub search: &'a SearchDirs,
-
     pub local: bool,
 }
 
@@ -61,9 +59,8 @@ impl Holdings<'_> {
                     .makes_needless(file)
             }
             Role::Dwp => self.adopt(&file.identity, file.role, Some(file)).is_none(),
-            Role::Dwo(_) => true,
+            Role::Dwo(_) | Role::JitMap => true,
             Role::KernelSymbols => !has_names,
-            Role::JitMap => true,
         };
         (offer.files.iter().filter(is_lacking).cloned().collect(), has_names)
     }
@@ -120,7 +117,6 @@ impl Holdings<'_> {
                 && (is_too_dear_to_hash(held) || verify::check(self.store, identity, role, &held.bytes).is_ok())
         };
         let held = self.store.find(identity, role).into_iter().find(is_sound)?;
-
         (held.in_result || self.store.keep(identity, role, &held.path).is_ok()).then_some(held)
     }
 
@@ -132,8 +128,7 @@ impl Holdings<'_> {
         self.local
             && file.role == Role::Debug
             && path.starts_with(prof_elf::places::DEBUG_DIR)
-            && path.is_file()
-            && File::open(path).and_then(|file| Bytes::map(&file)).is_ok_and(is_same)
+            && open_regular(path).and_then(|file| Bytes::map(&file)).is_ok_and(is_same)
             && self.store.keep(&file.identity, file.role, path).is_ok()
             && !self.store.find(&file.identity, file.role).is_empty()
     }

@@ -1,8 +1,6 @@
 //! Answers the agent's offers, and takes in the files that it asked for.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::thread;
@@ -21,6 +19,7 @@ use super::ledger::{Expected, Ledger, OpenOffer};
 use super::{stream, verify};
 use crate::cache::{self, Store};
 use crate::locate::{Finder, SearchDirs, Trail};
+use crate::regular::open_regular;
 use crate::result::ResultDir;
 use crate::symbolize;
 
@@ -137,9 +136,9 @@ impl Intake {
         let copy = || -> Result<()> {
             let ((pid, descriptor), size) = file.descriptor.zip(file.size).context("it has no descriptor")?;
             let path = format!("/proc/{pid}/fd/{descriptor}");
-            let source = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+            let source = open_regular(path.as_ref())?;
             let before = source.metadata()?;
-            ensure!(before.is_file() && before.len() == size, "the descriptor is another file's");
+            ensure!(before.len() == size, "the descriptor is another file's");
             for offset in (0..size).step_by(COPY_STEP_BYTES) {
                 let length = (size - offset).min(COPY_STEP_BYTES as u64);
                 self.ledger().write(file.id, (&source).take(length), length, &self.store)?;

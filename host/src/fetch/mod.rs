@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::{DecimalBytes, ProgressBar};
 use prof_protocol::files::{FileReply, FileRequest};
-use prof_protocol::link::HostLink;
+use prof_protocol::link::{HostLink, Receive};
 use prof_protocol::{AgentMessage, Finding, HostMessage, Module};
 
 use crate::cache::Store;
@@ -34,13 +34,32 @@ const QUIET_WAIT: Duration = Duration::from_millis(300);
 /// Counted in ticks, so that time spent suspended is not held against the target.
 const STALL_LIMIT: Duration = Duration::from_secs(90);
 
+/// Takes the file replies out of an agent's messages, and passes all else on to `others`. Whoever reads the
+/// replies learns of a lost link by their channel closing.
+pub fn divert_replies(others: impl Receive<AgentMessage>) -> (impl Receive<AgentMessage>, Receiver<FileReply>) {
+    let (sender, replies) = mpsc::channel();
+    let sender = Arc::new(Mutex::new(Some(sender)));
+    let receive = move |message: Result<AgentMessage, _>| {
+        let Ok(mut sender) = sender.lock() else { return };
+        match message {
+            Ok(AgentMessage::Files(reply)) => _ = sender.as_ref().and_then(|sender| sender.send(reply).ok()),
+            Ok(_) => others(message),
+            Err(_) => {
+                *sender = None;
+                others(message);
+            }
+        }
+    };
+    (receive, replies)
+}
+
 /// Works in the background while samples are collected.
 pub struct Fetcher {
     intake: Arc<Intake>,
 }
 
 impl Fetcher {
-    /// The sender of `replies` must be dropped when the link goes down.
+    /// `replies` come from [`divert_replies`].
     pub fn start(
         link: HostLink,
         replies: Receiver<FileReply>,
@@ -99,8 +118,11 @@ impl Fetcher {
         self.intake.store.trim_cache();
         let ledger = self.intake.ledger();
         if let (files @ 1.., false) = (ledger.files_kept, self.intake.local) {
-            let plural = if files == 1 { "" } else { "s" };
-            ui::say(format_args!("Fetched {files} file{plural} ({}) from the target", DecimalBytes(ledger.received)));
+            ui::say(format_args!(
+                "Fetched {} ({}) from the target",
+                ui::count(files, "file"),
+                DecimalBytes(ledger.received)
+            ));
         }
     }
 }
@@ -121,16 +143,8 @@ pub fn from_target(
     modules: &[Module],
 ) -> Result<()> {
     let _phase = tracing::info_span!("fetch").entered();
-    let (sender, replies) = mpsc::channel();
-    let sender = Arc::new(Mutex::new(Some(sender)));
-    let agent = transport::open(target, options, move |message| {
-        let Ok(mut sender) = sender.lock() else { return };
-        match (message, &*sender) {
-            (Ok(AgentMessage::Files(reply)), Some(sender)) => drop(sender.send(reply)),
-            (Ok(_), _) => {}
-            (Err(_), _) => *sender = None,
-        }
-    })?;
+    let (receive, replies) = divert_replies(drop);
+    let agent = transport::open(target, options, receive)?;
     agent.link.send(HostMessage::Files(FileRequest::Look(modules.to_vec())));
     let store = Store::for_target(result, &target.to_string());
     let fetcher = Fetcher::run(Intake::new(agent.link.clone(), result, store, search, target.is_local()), replies);

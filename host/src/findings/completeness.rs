@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use prof_protocol::{Finding, Scope};
 
-use super::{INCOMPLETE, count, name_ranks};
+use super::{INCOMPLETE, name_ranks};
 use crate::profile::{Run, Stream};
 use crate::query::seconds;
+use crate::ui::count;
 
 /// A job size above this comes from a damaged or mistaken environment.
 const MAX_JOB_SIZE: u32 = 1 << 22;

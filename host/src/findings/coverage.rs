@@ -2,9 +2,9 @@
 
 use prof_protocol::{Analysis, Finding, Sampler, Scope};
 
-use super::count;
 use crate::profile::{Run, Stream};
 use crate::query::{seconds, share};
+use crate::ui::count;
 
 /// With fewer samples, a share can be wrong by more than 10 points.
 const ENOUGH_SAMPLES: u64 = 100;

@@ -96,8 +96,3 @@ fn name_ranks(mut ranks: Vec<u32>) -> String {
     }
     format!("{} {}", if ranks.len() == 1 { "Rank" } else { "Ranks" }, runs.join(", "))
 }
-
-/// Such as `1 sample` or `3 samples`.
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use prof_protocol::{Finding, ModuleKind};
 
-use super::count;
 use crate::profile::{Meta, ModuleInfo};
 use crate::query::share;
 use crate::symbolize::Status;
+use crate::ui::count;
 
 /// A module with a smaller share of the samples is not worth the user's attention.
 const MIN_SHARE: f64 = 0.01;

@@ -1,8 +1,7 @@
 //! What the ranks in one folder share out among themselves. Whoever creates a task's file first has the task.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -14,6 +13,7 @@ use prof_protocol::files::FileReply;
 
 use super::{Member, folder};
 use crate::control;
+use crate::private::create_private;
 use crate::result::{Manifest, Names, ResultDir};
 
 /// A short program may be over before the other ranks have begun. Those that take longer than this are
@@ -46,7 +46,7 @@ impl<'a> Team<'a> {
         let seat = folder::join(member, names, &Manifest { job: Some(member.key.clone()), ..manifest }, &stream)?;
         let team = Team { member, result: seat.result, stream, is_speaker: seat.is_founder, joined: Instant::now() };
         // Without this folder every rank does every task, which is only slower.
-        let _ = DirBuilder::new().recursive(true).mode(0o700).create(team.tasks());
+        let _ = create_private(&team.tasks());
         if member.ranks_on_node.zip(member.rank.job_size).is_none() {
             let host = rustix::system::uname().nodename().to_string_lossy().replace('/', "-");
             take(&team.tasks(), &format!("{HOST_PREFIX}{host}"));

@@ -2,10 +2,9 @@
 //!
 //! libssh2's own reader knows neither patterns nor markers, and stops at the first line it cannot parse.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::IpAddr;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,6 +16,7 @@ use sha2::{Digest, Sha256};
 use super::config::Config;
 use super::identity::key_type;
 use super::matches_patterns;
+use crate::private::create_private;
 use crate::transport::terminal::Terminal;
 use crate::ui;
 
@@ -165,7 +165,7 @@ impl<'a> KnownHosts<'a> {
             let hash = hash_name(&salt, &name).ok_or(io::ErrorKind::InvalidInput)?;
             name = format!("|1|{}|{hash}", BASE64_STANDARD.encode(salt));
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(file.parent().unwrap_or(file))?;
+        create_private(file.parent().unwrap_or(file))?;
         let ends_mid_line = fs::read(file).is_ok_and(|text| text.last().is_some_and(|&byte| byte != b'\n'));
         let line = format!("{}{name} {kind} {}\n", if ends_mid_line { "\n" } else { "" }, BASE64_STANDARD.encode(key));
         File::options().create(true).append(true).open(file)?.write_all(line.as_bytes())
