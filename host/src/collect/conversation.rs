@@ -1,5 +1,6 @@
 //! The host's part while the agent samples: stores what comes, and passes on what the user asks.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -68,7 +69,7 @@ pub struct Conversation {
     /// Counted in looks and not by the clock, so that time spent suspended is no silence.
     silence: Duration,
     /// The agent saw a signal to the process group, and prof's own copy is still to come.
-    expects_signal: std::cell::Cell<bool>,
+    expects_signal: Cell<bool>,
     has_seen_signal: bool,
 }
 

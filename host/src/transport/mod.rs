@@ -28,8 +28,6 @@ pub use spec::{ConnectOptions, Destination, SshClient, TargetSpec};
 /// A running agent.
 pub struct Agent {
     pub link: HostLink,
-    /// Its process on the target.
-    pub pid: u32,
     /// Its path on the target. The local one has none.
     pub path: Option<String>,
     pipe: Pipe,
@@ -105,10 +103,11 @@ fn greet(
         "the agent was built for another version of prof. Leave out --agent, or build it again with \
          `scripts/build-agents`"
     );
+    tracing::debug!("the agent has pid {pid}");
     if tracing::enabled!(tracing::Level::DEBUG) {
         link.send(HostMessage::EnableLog);
     }
-    Ok(Agent { link, pid, path, pipe, down })
+    Ok(Agent { link, path, pipe, down })
 }
 
 impl Agent {

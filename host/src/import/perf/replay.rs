@@ -47,22 +47,20 @@ impl<'a> Replay<'a> {
     pub fn new(data: &'a PerfData<'a>, origin: &'a Origin, events: Events) -> Self {
         let mut recorder = Recorder::new(0);
         recorder.apply(0, Change::Rename { pid: 0, tid: 0, name: "swapper".into() });
-        let (totals, damaged, first_pid, kernel_parts, start_ns, forgotten_ns, frames) = Default::default();
-        let (sources, kernel) = (Sources::new(origin), Kernel::new(origin));
         Replay {
             recorder,
             events,
-            totals,
-            damaged,
-            first_pid,
+            totals: Totals::default(),
+            damaged: 0,
+            first_pid: None,
             data,
             origin,
-            sources,
-            kernel,
-            kernel_parts,
-            start_ns,
-            forgotten_ns,
-            frames,
+            sources: Sources::new(origin),
+            kernel: Kernel::new(origin),
+            kernel_parts: FxHashMap::default(),
+            start_ns: None,
+            forgotten_ns: 0,
+            frames: Vec::new(),
         }
     }
 

@@ -55,11 +55,8 @@ impl Reader<'_> {
                 "host" => applies = matches_patterns(words.iter().map(String::as_str), self.alias),
                 "match" => applies = self.meets(&words).with_context(place)?,
                 "include" if applies => {
-                    for included in words
-                        .iter()
-                        .flat_map(|word| glob(&folder.join(self.local.expand_tilde(word))))
-                        .collect::<Vec<_>>()
-                    {
+                    let local = self.local;
+                    for included in words.iter().flat_map(|word| glob(&folder.join(local.expand_tilde(word)))) {
                         self.read_file(&included, folder, depth + 1)?;
                     }
                 }

@@ -97,7 +97,7 @@ fn choose_algorithms(session: &Session, config: &Config, known_hosts: &KnownHost
                 // Otherwise the server might show a key of another type, which would look changed.
                 names.sort_by_key(|name| !known_hosts.has_key_for(name));
             }
-            // libssh2's ChaCha20 is plain C, and several times slower than OpenSSL's AES.
+            // libssh2's ChaCha20 is plain C, and several times slower than AWS-LC's AES.
             CryptCs | CryptSc => names.sort_by_key(|name| (!name.contains("-gcm"), name.contains("chacha"))),
             _ => {}
         }

@@ -7,7 +7,6 @@ use ssh2::{Agent, ErrorCode, KeyboardInteractivePrompt, Prompt, Session};
 
 use super::BeyondBuiltin;
 use super::config::Config;
-
 use super::identity::{self, Identity, KeyFile};
 use super::known_hosts::Trust;
 use super::wait::TIMEOUT;
@@ -186,10 +185,8 @@ impl Login<'_> {
         let Config { user, host, .. } = self.config;
         for attempt in 0..self.prompts() {
             let again = if attempt > 0 { "Permission denied, please try again.\n" } else { "" };
-            match self
-                .session
-                .userauth_password(user, &terminal.ask(&format!("{again}{user}@{host}'s password: "), false)?)
-            {
+            let password = terminal.ask(&format!("{again}{user}@{host}'s password: "), false)?;
+            match self.session.userauth_password(user, &password) {
                 Ok(()) => return Ok(()),
                 Err(error) if error.code() == REFUSED => {}
                 Err(error) if error.code() == PASSWORD_EXPIRED => {

@@ -10,7 +10,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-
 use rustix::net::{RecvFlags, recv};
 use ssh2::{Channel, Session};
 
