@@ -6,15 +6,17 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use prof_elf::Bytes;
 use prof_protocol::files::Role;
-use prof_protocol::{Identity, Module, ModuleKind};
+use prof_protocol::{Identity, Module};
 
-use crate::cache::{self, Store};
-use crate::locate::SearchDirs;
+use crate::cache::{self, Held, Store};
+use crate::locate::{Finder, Found, SearchDirs, Trail};
 use crate::result::{FOLDERS, MODULES, ResultDir};
+use crate::symbolize::{holds_split_unit, split_units};
 use crate::{finalize, ui};
 
 enum Source {
@@ -26,11 +28,13 @@ enum Source {
 type Contents = BTreeMap<PathBuf, Source>;
 
 /// Returns the size of the archive.
-pub fn write(result: &ResultDir, search: &SearchDirs, output: &Path) -> Result<u64> {
+pub fn write(result: &ResultDir, search: Arc<SearchDirs>, output: &Path) -> Result<u64> {
     let mut contents = own_files(result)?;
-    let store = Store::open(result);
+    let (store, finder) = (Store::open(result), Finder::new(result, Arc::clone(&search)));
     for module in finalize::modules(result)? {
-        add_borrowed_files(&module, &store, search, &mut contents);
+        if let Some((path, richest)) = add_borrowed_files(&module, &store, &search, &mut contents) {
+            add_companions(&module, &path, &richest, &finder, &mut contents);
+        }
     }
     let name = fs::canonicalize(result.path())?.file_name().map_or("result".into(), PathBuf::from);
     let unwritable = || format!("cannot write {}; choose another file with -o", output.display());
@@ -59,34 +63,52 @@ fn own_files(result: &ResultDir) -> Result<Contents> {
     Ok(contents)
 }
 
-/// Adds what this machine has for `module` outside the result: in the cache, the search dirs or
-/// its own debug folder.
-fn add_borrowed_files(module: &Module, store: &Store, search: &SearchDirs, contents: &mut Contents) {
-    let Some(identity) = &module.identity else { return };
+/// Adds the binary, debug file and symbols that this machine has for `module` outside the result: in the cache, the
+/// search dirs or its own debug folder. Returns the richest of all the module's files.
+fn add_borrowed_files(
+    module: &Module,
+    store: &Store,
+    search: &SearchDirs,
+    contents: &mut Contents,
+) -> Option<(PathBuf, Bytes)> {
+    let identity = module.identity.as_ref()?;
     let (binary, debug) = search.find(module).map(|located| (located.binary, located.debug)).unwrap_or_default();
-    let mut richest = None;
+    let mut richest: Option<(PathBuf, Bytes)> = None;
     for (role, found) in [(Role::Binary, binary), (Role::Debug, debug), (Role::KernelSymbols, None)] {
-        let held = store.find(identity, role).into_iter().map(|held| (held.bytes, held.in_result));
-        for (bytes, in_result) in held.chain(found.map(|found| (found.bytes, false))) {
-            let path = path_of(identity, role);
-            let is_richer =
-                richest.as_ref().is_none_or(|best: &Bytes| prof_elf::detail(&bytes) > prof_elf::detail(best));
-            if !in_result && (is_richer || (role != Role::Debug && !contents.contains_key(&path))) {
-                contents.insert(path, Source::Bytes(bytes.clone()));
+        let found = found.map(|found| Held { path: found.path, bytes: found.bytes, in_result: false });
+        for Held { path, bytes, in_result } in store.find(identity, role).into_iter().chain(found) {
+            let name = path_of(identity, role);
+            let is_richer = richest.as_ref().is_none_or(|(_, best)| prof_elf::detail(&bytes) > prof_elf::detail(best));
+            if !in_result && (is_richer || (role != Role::Debug && !contents.contains_key(&name))) {
+                contents.insert(name, Source::Bytes(bytes.clone()));
             }
             if is_richer {
-                richest = Some(bytes);
+                richest = Some((path, bytes));
             }
         }
     }
-    if let Some(link) = richest.and_then(|dwarf| prof_elf::alt_link(&dwarf)) {
-        let identity = Identity::BuildId(link.build_id.clone());
-        let path = path_of(&identity, Role::Debug);
-        let cached = store.find(&identity, Role::Debug).into_iter().next().map(|held| held.bytes);
-        let alt = Module { kind: ModuleKind::Elf, path: link.path.into(), identity: Some(identity), ..module.clone() };
-        if let Some(bytes) = cached.or_else(|| Some(search.find(&alt)?.richest()?.bytes.clone())) {
-            contents.entry(path).or_insert(Source::Bytes(bytes));
+    richest
+}
+
+/// Adds the dwz, `.dwp` and `.dwo` files that `dwarf`, which lies at `path`, refers to.
+fn add_companions(module: &Module, path: &Path, dwarf: &Bytes, finder: &Finder, contents: &mut Contents) {
+    let Some(identity) = &module.identity else { return };
+    let trail = &mut Trail::default();
+    let mut add = |name, found: Found| _ = contents.insert(name, Source::Bytes(found.bytes));
+    if let Some(link) = prof_elf::alt_link(dwarf)
+        && let Some(shared) = finder.shared(path, &link, trail)
+    {
+        add(path_of(&Identity::BuildId(link.build_id), Role::Debug), shared);
+    }
+    let Some(first) = split_units(dwarf, None).into_iter().next() else { return };
+    let package = finder.package(module, &|file| holds_split_unit(file, first.id), trail);
+    for unit in split_units(dwarf, package.as_ref().map(|package| &package.bytes[..])) {
+        if let Some(found) = finder.split(module, &unit, &|file| holds_split_unit(file, unit.id), trail) {
+            add(path_of(identity, Role::Dwo(unit.id)), found);
         }
+    }
+    if let Some(package) = package {
+        add(path_of(identity, Role::Dwp), package);
     }
 }
 

@@ -70,6 +70,24 @@ fn a_dwp_file() {
 }
 
 #[test]
+fn an_archive_takes_what_a_search_dirs_dwarf_refers_to() {
+    for (flags, step) in [
+        ("-gsplit-dwarf", "true"),
+        ("-gdwarf-4 -gsplit-dwarf", "dwp -e libshares.so -o libshares.so.dwp; rm *.dwo"),
+        ("", "cp libshares.so twin.so; dwz -m common.debug libshares.so twin.so; rm twin.so"),
+    ] {
+        let sandbox = Sandbox::new();
+        build_inlined(&sandbox, flags);
+        sandbox.sh(&format!("cd target; {step}; mkdir ../app; cp shares libshares.so ../app; strip ../app/*.so"));
+        sandbox.prof("collect --no-auto-finalize -- app/shares 0.2").succeeds();
+        sandbox.prof("archive --search-dir target -o run.tar.zst").succeeds();
+        sandbox.sh("rm -r app target r000hs home/.cache");
+        sandbox.prof("import run.tar.zst").succeeds();
+        assert_has_inlined_frames(&sandbox);
+    }
+}
+
+#[test]
 fn inside_a_container_that_is_gone_by_the_end() {
     let sandbox = Sandbox::new();
     build_inlined(&sandbox, "");

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 use indicatif::DecimalBytes;
@@ -24,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let result = args.result.open()?;
-    let size = archive::write(&result, &SearchDirs::new(args.search_dir)?, &args.output)?;
+    let size = archive::write(&result, Arc::new(SearchDirs::new(args.search_dir)?), &args.output)?;
     let output = ui::shell_word(&args.output);
     ui::say(format_args!("Wrote {output} ({}). `prof import {output}` opens it.", DecimalBytes(size)));
     Ok(ExitCode::SUCCESS)
