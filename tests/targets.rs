@@ -124,6 +124,8 @@ fn doctor_says_which_step_failed() {
     let sandbox = Sandbox::new();
     let report = sandbox.prof("doctor --format json --target-system exec:false").exits(125).stdout;
     assert_eq!(check(&report, "connection")["works"], false);
+    let untried = sandbox.prof("doctor --target-system exec:false --agent missing").exits(125).stdout;
+    assert!(untried.contains("cannot use --agent") && !untried.contains("connection"), "{untried}");
     let report = sandbox.prof(&format!("doctor --format json {}", posing_as(&sandbox, "Linux k1om"))).exits(125).stdout;
     assert_eq!(
         (&check(&report, "connection")["works"], &check(&report, "agent")["works"]),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use prof_protocol::{AgentMessage, Check, HostMessage};
 
-use crate::transport::{self, ConnectOptions, TargetSpec, Unreachable};
+use crate::transport::{self, ConnectOptions, NoAgent, TargetSpec, Unreachable};
 use crate::{FAILURE, ui};
 
 const CHECKS_TIME: Duration = Duration::from_secs(60);
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut checks = Vec::new();
     if let Err(error) = examine(&args, &mut checks) {
         let subject = if error.is::<Unreachable>() { "connection" } else { "agent" };
-        if subject == "agent" && checks.is_empty() {
+        if error.is::<NoAgent>() {
             checks.push(passed("connection", args.target_system.to_string()));
         }
         checks.push(Check { subject: subject.into(), works: false, detail: format!("{error:#}"), remedy: None });

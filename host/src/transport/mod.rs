@@ -39,6 +39,11 @@ pub struct Agent {
 #[error("cannot reach {0}")]
 pub struct Unreachable(TargetSpec);
 
+/// The context of an error that came after the target had answered.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start the agent on {0}")]
+pub struct NoAgent(TargetSpec);
+
 /// Starts the agent on `target`. `receive` gets its messages, as for [`Link::start`].
 ///
 /// This may prompt on the terminal, and relies on Ctrl-C having its default effect meanwhile.
@@ -51,7 +56,7 @@ pub fn open(target: &TargetSpec, options: &ConnectOptions, receive: impl Receive
         TargetSpec::Exec(prefix) => exec(prefix, bootstrap.script()),
     }
     .with_context(|| Unreachable(target.clone()))?;
-    let agent_error = || format!("cannot start the agent on {target}");
+    let agent_error = || NoAgent(target.clone());
     let path = match (!target.is_local()).then(|| bootstrap.follow(&mut pipe)).transpose() {
         Err(error) if !pipe.has_answered() => return Err(error.context(Unreachable(target.clone()))),
         path => path.with_context(agent_error)?,
