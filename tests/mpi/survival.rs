@@ -93,6 +93,17 @@ fn a_rank_that_cannot_be_sampled_runs_without_prof() {
     job.says("no such event").says("This rank runs without prof").says("Rank 1 of 2 left no data");
 }
 
+#[test]
+fn a_rank_without_prof_finds_its_program_and_folder_as_with_it() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("mkdir home/work bin; cp /usr/bin/printenv bin/show");
+    let line = "mpirun.mpich -n 1 prof collect --env PATH=$PWD/bin --app-working-dir=~/work --library-path=~/lib";
+    let with = sandbox.on_one_node(&format!("{line} -- show PWD LD_LIBRARY_PATH"));
+    let without = sandbox.on_one_node(&format!("{line} --event no-such-event -- show PWD LD_LIBRARY_PATH"));
+    assert!(with.stdout.contains("home/work\n") && with.stdout.contains("home/lib\n"), "{}", with.stdout);
+    assert_eq!(without.says("This rank runs without prof").stdout, with.stdout);
+}
+
 /// Open MPI ends the other ranks, which wait for this one in `MPI_Finalize`.
 #[test]
 fn a_job_whose_rank_is_killed_ends_and_finalizes() {

@@ -3,11 +3,12 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, io, path, thread};
 
-use prof_protocol::{Exit, Launch};
+use prof_protocol::{Exit, Launch, OsBytes};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, getpid, set_child_subreaper, waitid, waitpid};
 
@@ -52,13 +53,15 @@ pub fn wait_for_orphan(pid: u32) -> Option<Exit> {
 /// Replaces prof with the program, and returns only if that fails. `restore` undoes what prof did to its process.
 pub fn run_unprofiled(launch: &Launch, restore: impl FnOnce(&mut Command)) -> io::Error {
     let Some((program, arguments)) = launch.command.split_first() else { return io::ErrorKind::NotFound.into() };
-    if let Some(Err(error)) = launch.working_dir.as_ref().map(|folder| env::set_current_dir(folder.as_path())) {
+    // All this as the agent does it, which tries the working folder after `PATH`.
+    let working_dir = launch.working_dir.as_ref().map(from_home);
+    if let Some(Err(error)) = working_dir.as_ref().map(env::set_current_dir) {
         return error;
     }
-    // As the agent does, try the working folder after `PATH`.
-    let (program, search) = (program.as_path(), env::var_os("PATH").unwrap_or_default());
-    let is_on_path = env::split_paths(&search).any(|folder| folder.join(program).is_file());
-    let mut command = Command::new(if is_on_path { program.to_owned() } else { path::Path::new(".").join(program) });
+    let (program, search) = (from_home(program), variable(launch, "PATH").unwrap_or_default());
+    let is_on_path = env::split_paths(&search).any(|folder| folder.join(&program).is_file());
+    let mut command = Command::new(if is_on_path { program.clone() } else { Path::new(".").join(&program) });
+    command.envs(working_dir.and_then(|_| Some(("PWD", env::current_dir().ok()?))));
     command.arg0(program).args(arguments.iter().map(|word| word.as_os_str()));
     command.envs(launch.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())));
     command.envs(library_path(launch).map(|folders| (LIBRARY_PATH, folders)));
@@ -68,9 +71,19 @@ pub fn run_unprofiled(launch: &Launch, restore: impl FnOnce(&mut Command)) -> io
 }
 
 fn library_path(launch: &Launch) -> Option<OsString> {
-    let given = launch.env.iter().rfind(|(name, _)| name.as_os_str() == LIBRARY_PATH);
-    let inherited = given.map(|(_, value)| value.as_os_str().into()).or(env::var_os(LIBRARY_PATH));
-    let added = launch.library_path.iter().filter_map(|folder| Some(path::absolute(folder.as_path()).ok()?.into()));
+    let inherited = variable(launch, LIBRARY_PATH);
+    let added = launch.library_path.iter().filter_map(|folder| Some(path::absolute(from_home(folder)).ok()?.into()));
     let folders: Vec<OsString> = added.chain(inherited.filter(|folders| !folders.is_empty())).collect();
     (!launch.library_path.is_empty()).then(|| folders.join(":".as_ref()))
+}
+
+/// The value that the program gets.
+fn variable(launch: &Launch, name: &str) -> Option<OsString> {
+    let given = launch.env.iter().rfind(|(given, _)| given.as_os_str() == name);
+    given.map(|(_, value)| value.as_os_str().into()).or_else(|| env::var_os(name))
+}
+
+fn from_home(path: &OsBytes) -> PathBuf {
+    let path = path.as_path();
+    path.strip_prefix("~").ok().zip(env::home_dir()).map_or(path.to_owned(), |(rest, home)| home.join(rest))
 }
