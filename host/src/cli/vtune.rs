@@ -138,7 +138,9 @@ fn parse<'a>(mut words: &'a [OsString], cli: &Command) -> Result<(Vec<Setting>, 
         let (spelled, attached) = split_pair(word).map_or((&**word, None), |(name, value)| (name, Some(value)));
         let spelled = spelled.to_string_lossy();
         let bare = spelled.trim_start_matches('-');
-        let name = SHORT_NAMES.iter().find(|(short, _)| *short == bare).map_or(bare, |(_, long)| long);
+        let own_short = || native().find(|(_, arg)| arg.get_short().is_some_and(|short| bare.chars().eq([short])));
+        let name = SHORT_NAMES.iter().find(|(short, _)| *short == bare).map(|(_, long)| *long);
+        let name = name.or_else(|| Some(own_short()?.0)).unwrap_or(bare);
         let negated = name.strip_prefix("no-").filter(|name| SWITCHES.contains(name));
         let takes_value = match native().find(|(long, _)| *long == name) {
             _ if SWITCHES.contains(&negated.unwrap_or(name)) => false,
@@ -350,6 +352,8 @@ mod tests {
                 "-R hotspots -show-as samples -cumulative-threshold-percent 80 -s x",
                 r#"report hotspots ["-show-as samples", "-cumulative-threshold-percent 80", "-sort-asc x"]"#,
             ),
+            ("-report summary -o f", "report summary --output=f []"),
+            ("-c hotspots -e cycles a", "collect --analysis=hotspots --event=cycles -- a []"),
             ("-r x -command stop", "command stop --result-dir=x []"),
         ] {
             assert_eq!(native(vtune), expected);
