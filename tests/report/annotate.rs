@@ -70,6 +70,9 @@ fn sources_are_found_by_their_longest_suffix() {
     sandbox.write("checkout/my project/src/hot.c", SOURCE);
     assert!(sandbox.prof("report source --source-search-dir checkout").succeeds().stdout.contains("other(x) * 3"));
 
+    for mistyped in ["finalize --source-search-dir typo", "collect --source-search-dir typo -- true"] {
+        sandbox.prof(mistyped).exits(125).says("typo is not a folder");
+    }
     sandbox.prof("finalize --source-search-dir checkout").succeeds();
     sandbox.prof("finalize").succeeds();
     assert_eq!(status(&sandbox, ""), "unverified");

@@ -11,6 +11,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{ValueEnum, ValueHint};
 use prof_protocol::{Analysis, Collect, Launch, OsBytes, Sampler, Sampling, Subject, Surroundings};
 
+use super::finalize::check_source_dirs;
 use super::{split_pair, usage};
 use crate::collect::{self, Collected, Job};
 use crate::locate::SearchDirs;
@@ -154,6 +155,7 @@ fn job(args: Args) -> Result<Job> {
     if args.resume_after.zip(args.duration).is_some_and(|(resume, duration)| resume >= duration) {
         bail!(usage("--duration counts the paused time too, so it must be longer than --resume-after"));
     }
+    check_source_dirs(&args.source_search_dir)?;
     let subject = subject(&args)?;
     let push = push::Plan::new(&args.push)?;
     let search_dirs = args.search_dir.into_iter().chain(push.originals()).collect();

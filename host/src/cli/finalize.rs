@@ -40,10 +40,18 @@ pub struct SearchArgs {
 
 impl SearchArgs {
     pub fn into_options(self) -> Result<finalize::Options> {
+        check_source_dirs(&self.source_search_dir)?;
         Ok(finalize::Options {
             search: Arc::new(SearchDirs::new(self.search_dir)?),
             source_dirs: self.source_search_dir,
         })
+    }
+}
+
+pub fn check_source_dirs(dirs: &[PathBuf]) -> Result<()> {
+    match dirs.iter().find(|dir| !dir.is_dir()) {
+        Some(missing) => bail!("--source-search-dir {} is not a folder", missing.display()),
+        None => Ok(()),
     }
 }
 
@@ -59,9 +67,7 @@ pub struct ProfileArgs {
 impl ProfileArgs {
     /// Finalizes first where that is due, or where a search dir may improve the profile.
     pub fn open(&self) -> Result<(ResultDir, Profile)> {
-        if let Some(missing) = self.source_dirs().iter().find(|dir| !dir.is_dir()) {
-            bail!("--source-search-dir {} is not a folder", missing.display());
-        }
+        check_source_dirs(self.source_dirs())?;
         let result = self.result.open()?;
         let profile = match self.search.search_dir[..] {
             [] => finalize::open(&result)?,
