@@ -1,7 +1,7 @@
 //! Set-ups that need the system's `ssh`.
 
 use super::terminal::Terminal;
-use super::{SYSTEM, connects, refused};
+use super::{BUILTIN, SYSTEM, connects, refused};
 use crate::support::Sandbox;
 use crate::support::sshd::{PASSWORD, Setup, Sshd};
 
@@ -42,6 +42,22 @@ fn a_server_that_shares_no_algorithm_with_libssh2_is_reached() {
     let server = Sshd::with(&sandbox, Setup { config, ..Setup::default() });
     connects(&sandbox, &server.args(), SYSTEM);
     refused(&sandbox, &format!("{} --ssh-client builtin", server.args())).says("shares no algorithm");
+}
+
+#[test]
+fn key_exchanges_that_libssh2_lacks_are_left_to_ssh() {
+    let (classic, post_quantum) = ("diffie-hellman-group14-sha256", "sntrup761x25519-sha512@openssh.com");
+    let sandbox = Sandbox::new();
+    let server = Sshd::start(&sandbox);
+    for (exchanges, client) in
+        [(classic, SYSTEM), (post_quantum, SYSTEM), (&format!("{classic},curve25519-sha256"), BUILTIN)]
+    {
+        server.configure_client(&format!("KexAlgorithms {exchanges}"));
+        connects(&sandbox, &server.args(), client);
+    }
+    server.stop();
+    let server = Sshd::with(&sandbox, Setup { config: &format!("KexAlgorithms {classic}"), ..Setup::default() });
+    connects(&sandbox, &server.args(), SYSTEM);
 }
 
 /// A client of a shared connection handles SIGINT even if it was started with it ignored.

@@ -92,6 +92,8 @@ fn choose_algorithms(session: &Session, config: &Config, known_hosts: &KnownHost
             None => session.supported_algs(method)?,
         };
         match method {
+            // For these libssh2 calls `BN_rand` with an argument that AWS-LC refuses, so they would fail midway.
+            Kex => names.retain(|name| !name.starts_with("diffie-hellman-")),
             HostKey => {
                 names.retain(|name| !name.contains("-cert-"));
                 // Otherwise the server might show a key of another type, which would look changed.

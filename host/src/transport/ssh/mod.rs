@@ -9,8 +9,6 @@ mod login;
 mod pump;
 mod wait;
 
-use std::thread;
-
 use anyhow::{Result, bail};
 
 use super::command::{self, Ending};
@@ -29,10 +27,6 @@ struct BeyondBuiltin(String);
 
 /// Runs `command` in the login shell of `destination`.
 pub fn start(destination: &Destination, options: &ConnectOptions, command: &str) -> Result<Pipe> {
-    if options.ssh_client != SshClient::Openssh {
-        // OpenSSL's set-up takes about as long as `ssh -G`.
-        thread::spawn(ssh2::init);
-    }
     let config = Config::resolve(destination, options)?;
     if options.ssh_client == SshClient::Openssh {
         return system(&config, options, command, "--ssh-client asks for it");
