@@ -4,8 +4,7 @@ use prof_protocol::{Finding, StopReason};
 
 use crate::clock::{self, MILLISECOND_NS, SECOND_NS};
 use crate::procfs::{self, Stat};
-use crate::sys;
-use crate::workload::list;
+use crate::{names, sys};
 
 const IDLE_NS: u64 = 10 * SECOND_NS;
 /// Less CPU time than this in that while is a daemon's housekeeping, and no work.
@@ -50,7 +49,7 @@ impl Lingering {
         let notice = announce.then(|| {
             format!(
                 "The command has exited. Waiting for {} to end, or to be idle for {idle_s} s; Ctrl-C stops.",
-                list(processes)
+                names::of_processes(processes)
             )
         });
         Verdict::Wait { notice }
@@ -58,6 +57,7 @@ impl Lingering {
 }
 
 pub fn left_running(processes: &[Stat], why: &str) -> Option<Finding> {
-    (!processes.is_empty())
-        .then(|| Finding::new("left-running", format!("Left running, because {why}: {}.", list(processes))))
+    (!processes.is_empty()).then(|| {
+        Finding::new("left-running", format!("Left running, because {why}: {}.", names::of_processes(processes)))
+    })
 }

@@ -10,6 +10,7 @@ mod inbox;
 mod kernel;
 mod lingering;
 mod meter;
+mod names;
 mod observer;
 mod perf;
 mod procfs;

@@ -9,13 +9,14 @@ use crate::clock::{self, MILLISECOND_NS, SECOND_NS};
 use crate::host::{Host, timed};
 use crate::inbox::Input;
 use crate::lingering::{self, Lingering, Verdict};
+use crate::names;
 use crate::observer::Observer;
 use crate::procfs::Stat;
 use crate::recording::Recording;
 use crate::sampler::{self, Request};
 use crate::subject::Subject;
 use crate::sys::{self, Waited};
-use crate::workload::{self, Forwarder};
+use crate::workload::Forwarder;
 
 /// Between `SIGTERM` and `SIGKILL`, and for the descendants of an interrupted workload.
 const GRACE_NS: u64 = 5 * SECOND_NS;
@@ -303,7 +304,7 @@ impl Session<'_> {
         for signals in [&[libc::SIGTERM, libc::SIGCONT][..], &[libc::SIGKILL]] {
             let Subject::Launched(workload) = &self.subject else { return };
             if signals == [libc::SIGKILL] {
-                let stubborn = workload::list(&workload.processes());
+                let stubborn = names::of_processes(&workload.processes());
                 self.host.link.send(AgentMessage::Notice(format!("Killing {stubborn}: SIGTERM did not end it.")));
             }
             signals.iter().for_each(|&signal| workload.signal_all(signal));

@@ -11,6 +11,7 @@ use prof_protocol::OsBytes;
 use rustix::fs::StatVfsMountFlags;
 
 use super::source::Stamp;
+use crate::names::abridged;
 use crate::workload::from_home;
 
 const MOST_NAMES_SHOWN: usize = 5;
@@ -64,11 +65,8 @@ impl RunFolder {
         let entries = fs::read_dir(&self.path).ok()?.flatten();
         let mut names: Vec<String> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
         names.sort();
-        if names.len() > MOST_NAMES_SHOWN {
-            let others = names.drain(MOST_NAMES_SHOWN..).count();
-            names.push(format!("and {others} more"));
-        }
-        Some(format!("The workload's files stay on the target in {}: {}", self.path.display(), names.join(", ")))
+        let names = abridged(names, MOST_NAMES_SHOWN);
+        Some(format!("The workload's files stay on the target in {}: {names}", self.path.display()))
     }
 }
 

@@ -111,11 +111,3 @@ fn fork(command: &Command, surroundings: Surroundings, link: &AgentLink) -> io::
     };
     Ok((Suspended::fork(&program)?, relay))
 }
-
-/// `app (pid 7), helper (pid 9)`
-pub fn list(processes: &[Stat]) -> String {
-    const SHOWN: usize = 8;
-    let names = processes.iter().take(SHOWN).map(|process| format!("{} (pid {})", process.name, process.pid));
-    let more = (processes.len() > SHOWN).then(|| format!("and {} more", processes.len() - SHOWN));
-    names.chain(more).collect::<Vec<_>>().join(", ")
-}
