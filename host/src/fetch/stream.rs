@@ -31,13 +31,10 @@ pub fn read(stream: impl Read, mut take: impl FnMut(Piece, &[u8]) -> bool) -> io
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
         #[test]
         fn only_numbered_whole_pieces_are_taken(name in "(\\.\\./|/)?[0-9]{0,11}\\.(more|last|void|x)", content: Vec<u8>, cut in 0..2usize) {
             let mut header = tar::Header::new_gnu();

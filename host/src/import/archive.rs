@@ -139,13 +139,10 @@ impl<R: Read> Read for Leashed<'_, R> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
         #[test]
         fn a_place_never_leaves_the_result(name in "/?((\\.\\.|\\.|raw|modules|r000hs|a)/){0,4}(\\.\\.|a)") {
             if let Some(place) = place_of(Path::new(&name)) {

@@ -201,12 +201,6 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(proptest::test_runner::Config {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Default::default()
-        })]
-
         #[test]
         fn any_name_fits(name in "(operator|[<>()=:é漢a -]){0,40}", width in 1_usize..50) {
             proptest::prop_assert!(measure_text_width(&shorten(&name, width)) <= width);

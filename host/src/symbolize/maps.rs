@@ -60,7 +60,6 @@ pub fn kernel_name(symbols: &[u8], address: u64) -> Option<(&[u8], Range<u64>)> 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
@@ -73,8 +72,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
         #[test]
         fn bisecting_finds_what_a_scan_finds(layout in prop::collection::vec((0..9u64, 1..300u64), 0..30), at in 0..5000u64) {
             let (mut text, mut end, mut expected) = (String::new(), 0, None);

@@ -164,7 +164,6 @@ impl fmt::Display for Destination {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
@@ -203,8 +202,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
         #[test]
         fn a_spec_reads_back(text in r"(ssh|exec):[ab1é@:\[\]' /]{0,8}") {
             if let Ok(spec) = text.parse::<TargetSpec>() {

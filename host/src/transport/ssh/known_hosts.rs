@@ -203,7 +203,6 @@ fn hash_name(salt: &[u8], name: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
@@ -224,8 +223,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
         #[test]
         fn noise_lists_no_host(hosts in r"(\|1\||@revoked )?[|=,!?A-Dé\[\]]{1,6}") {
             prop_assert_eq!(kind(&hosts), None);
