@@ -124,3 +124,18 @@ fn completions_work_in_their_shells_and_man_reads_the_page() {
         "{page}"
     );
 }
+
+#[test]
+fn one_of_a_thing_is_not_a_plural() {
+    let mut recording = Recording::of(&[("main", 30)]);
+    recording.start.analysis = prof_protocol::Analysis::HpcPerformance;
+    recording.start.rank = Some(prof_protocol::Rank { index: 0, job_size: Some(1) });
+    recording.start.target.logical_cpus = 1;
+    recording.notes.extend((0..11).map(|time_ns| prof_protocol::Note::Mark { time_ns, label: "step".into() }));
+    let sandbox = Sandbox::new();
+    recording.save(&sandbox, "r");
+    let text = sandbox.prof("report").succeeds().stdout;
+    for phrase in ["1 logical CPU\n", "MPI (1 rank)", "and 1 more mark,"] {
+        assert!(text.contains(phrase), "{phrase}: {text}");
+    }
+}

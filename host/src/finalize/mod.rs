@@ -50,11 +50,9 @@ pub fn open(result: &ResultDir) -> Result<Profile> {
         Ok(profile) if !has_grown(result, profile.run()) => return Ok(profile),
         Ok(_) | Err(Unreadable::OtherVersion) => {}
         Err(Unreadable::Io(error)) if error.kind() == io::ErrorKind::NotFound => {}
-        Err(error) => bail!(
-            "cannot read {}: {error}; make it anew with `prof finalize -r {}`",
-            path.display(),
-            ui::shell_word(result.path())
-        ),
+        Err(error) => {
+            bail!("cannot read {}: {error}; make it anew with `{}`", path.display(), result.finalize_command())
+        }
     }
     run(result, &Options::default())
 }

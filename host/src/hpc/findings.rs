@@ -6,6 +6,7 @@ use super::vectors::Vectorization;
 use super::{Mpi, OpenMp, Performance, Utilization};
 use crate::profile::Run;
 use crate::query::{name, seconds};
+use crate::ui::count;
 
 /// A smaller loss is not worth a finding.
 const NOTABLE_SHARE: f64 = 0.1;
@@ -38,7 +39,7 @@ fn oversubscription(openmp: &OpenMp, cores: &Utilization) -> Option<Finding> {
             format!("the {usable} of {all} logical CPUs that affinity allows"),
             "Widen the binding (mpirun --map-by slot:PE=N, srun --cpus-per-task N), or lower OMP_NUM_THREADS.",
         ),
-        false => (format!("{all} logical CPUs"), "Lower OMP_NUM_THREADS, or the number of ranks."),
+        false => (count(all, "logical CPU"), "Lower OMP_NUM_THREADS, or the number of ranks."),
     };
     let message = format!(
         "{threads} OpenMP threads take turns on {which}, and spin for {:.3} s beside {:.3} s of work. {remedy}",

@@ -159,7 +159,7 @@ fn utilization(it: &Utilization) -> Section<'static> {
 
 fn mpi(mpi: &Mpi) -> Section<'_> {
     let mut shown: Vec<&RankTimes> = mpi.ranks.iter().collect();
-    let mut title = format!(" ({} ranks)", shown.len());
+    let mut title = format!(" ({})", ui::count(shown.len() as u64, "rank"));
     if let Some(hidden @ 1..) = shown.len().checked_sub(MAX_RANKS) {
         title = format!(" ({} ranks; those with the most and the least work are shown)", shown.len());
         shown.sort_by(|a, b| b.work_s.total_cmp(&a.work_s));

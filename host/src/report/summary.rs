@@ -93,12 +93,12 @@ pub fn setting(summary: &Summary) -> Vec<(&'static str, String)> {
     lines.push(("Target:", or_unavailable(system, CUT_OFF)));
     if let Some(target) = target {
         let model = or_unavailable(Some(target.cpu.clone()).filter(|cpu| !cpu.is_empty()), "the target names no model");
-        lines.push(("CPU:", format!("{model}, {} logical CPUs", target.logical_cpus)));
+        lines.push(("CPU:", format!("{model}, {}", ui::count(target.logical_cpus.into(), "logical CPU"))));
     }
     if let Some(ranks) = summary.ranks {
         let mut hosts = summary.hosts.iter().take(MAX_HOSTS).cloned().collect::<Vec<_>>().join(", ");
         if let Some(more @ 1..) = summary.hosts.len().checked_sub(MAX_HOSTS) {
-            hosts += &format!(" and {more} more hosts");
+            hosts += &format!(" and {}", ui::count(more as u64, "more host"));
         }
         lines.push(("Ranks:", format!("{ranks}, on {hosts}")));
     }
@@ -148,7 +148,7 @@ pub fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
         lines.push(("Mark:", format!("{} {}", time(crate::query::seconds(mark.time_ns)), mark.label)));
     }
     if let Some(more @ 1..) = summary.marks.len().checked_sub(MAX_MARKS) {
-        lines.push(("", format!("and {more} more marks, which --format json lists")));
+        lines.push(("", format!("and {}, which --format json lists", ui::count(more as u64, "more mark"))));
     }
     lines
 }
