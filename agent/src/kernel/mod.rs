@@ -112,6 +112,10 @@ pub fn release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
+pub fn is_at_least(version: [u32; 2]) -> bool {
+    release().split(['.', '-']).map_while(|part| part.parse::<u32>().ok()).ge(version)
+}
+
 fn identity() -> Identity {
     build_id_in("/sys/kernel/notes").unwrap_or_else(|| {
         // Two builds can have one version string, so without a build ID nothing outlives this boot.

@@ -8,7 +8,7 @@ use super::events::threads_of;
 use super::pmu::Pmus;
 use super::source::{NO_COUNTERS, Selector, Source};
 use crate::sampler::{Request, Whom};
-use crate::target;
+use crate::{kernel, target};
 
 /// An event that adds `factor` to its quantity.
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ impl Counters {
             let on_all = |source: Source| places.iter().map(|&place| counters.open(&source, place)).collect();
             match source.and_then(on_all) {
                 Ok(events) => counters.opened.push(Opened { term, events }),
-                Err(error) => counters.refusals.push((term.quantity, explain(term, error, &pmus))),
+                Err(error) => counters.refusals.push((term.quantity, explain(term, error, flags, &pmus))),
             }
         }
         counters.opened.retain(|it| counters.refusals.iter().all(|(refused, _)| *refused != it.term.quantity));
@@ -100,11 +100,14 @@ impl Counters {
     }
 }
 
-fn explain(term: Term, error: Errno, pmus: &Pmus) -> String {
+fn explain(term: Term, error: Errno, flags: u64, pmus: &Pmus) -> String {
     match error {
         _ if pmus.cores().next().is_none() => NO_COUNTERS.to_owned(),
         Errno::ACCESS | Errno::PERM => "perf events are denied; `prof doctor` says how to allow them".to_owned(),
         Errno::NOENT | Errno::OPNOTSUPP => format!("the target's CPU does not count {}", term.name),
+        Errno::INVAL if flags & flag::INHERIT_THREAD != 0 && !kernel::is_at_least([5, 13]) => {
+            "before Linux 5.13, counters cannot leave out child processes; run without --no-follow-child".to_owned()
+        }
         error => format!("the target's kernel refuses to count {}: {error}", term.name),
     }
 }

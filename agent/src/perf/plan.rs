@@ -206,12 +206,7 @@ impl Plan {
 
     /// Whether each wait can be timed, with its stack and its cause. Linux 4.17 began to give the cause.
     pub fn times_waits(&self) -> bool {
-        let gives_cause = || {
-            let names = rustix::system::uname();
-            let release = names.release().to_string_lossy();
-            release.split(['.', '-']).map_while(|part| part.parse::<u32>().ok()).ge([4, 17])
-        };
-        self.is_threading && self.with_kernel && self.has(Feature::SwitchRecords) && gives_cause()
+        self.is_threading && self.with_kernel && self.has(Feature::SwitchRecords) && crate::kernel::is_at_least([4, 17])
     }
 
     /// The event whose samples give waits their stacks. It is the user's own, where there is one, because

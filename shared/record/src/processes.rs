@@ -104,10 +104,12 @@ impl<S> Process<S> {
     }
 
     fn rename_thread(&mut self, tid: u32, name: OsBytes, encoder: &mut Encoder) {
-        if self.threads.get(&tid).is_some_and(|task| task.name == name && task.exited_ns.is_none()) {
+        let living = self.threads.get(&tid).filter(|task| task.exited_ns.is_none());
+        if living.is_some_and(|task| task.name == name) {
             return;
         }
-        if let Some(mut old) = self.threads.insert(tid, Task::named(name)) {
+        let renamed = Task { born_ns: living.and_then(|task| task.born_ns), ..Task::named(name) };
+        if let Some(mut old) = self.threads.insert(tid, renamed) {
             old.retire_id(encoder);
         }
     }
