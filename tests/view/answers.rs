@@ -1,5 +1,6 @@
 //! The figures behind the page, and how they are cut to a screen.
 
+use prof_protocol::Rank;
 use serde_json::{Value, json};
 
 use super::{Viewer, job, phases};
@@ -45,6 +46,25 @@ fn all_views_agree_with_the_report() {
         for lane in items(&timeline["lanes"]) {
             assert_eq!(sum(&lane["amounts"][0], ""), lane["totals"][0]);
         }
+    }
+}
+
+#[test]
+fn a_lane_keeps_only_itself_where_two_hosts_use_one_id() {
+    let on_node = |index: u32| {
+        let mut recording = Recording::of(&[("main;work", 10 + u64::from(index))]);
+        recording.start.rank = Some(Rank { index, job_size: Some(2) });
+        recording.start.target.hostname = format!("node{index}");
+        recording
+    };
+    let sandbox = Sandbox::new();
+    Recording::save_all(&[on_node(0), on_node(1)], &sandbox, "r");
+    let viewer = Viewer::start(&sandbox);
+    for key in ["thread", "process"] {
+        let timeline = viewer.ask("timeline", json!({"scope": {}, "key": key, "window": "", "buckets": 1}));
+        let kept = |lane: &Value| flame(&viewer, &json!({"filters": [lane["filter"]]}), false, &json!([]), 1000);
+        let wholes: Vec<_> = items(&timeline["lanes"]).map(|lane| kept(lane)["whole"].clone()).collect();
+        assert_eq!(wholes, [11 * MS, 10 * MS]);
     }
 }
 

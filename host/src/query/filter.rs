@@ -77,10 +77,15 @@ impl Filter {
     pub(super) fn names(&self, columns: &Columns, run: &Run, group: GroupId) -> bool {
         let wanted = self.value.as_str();
         let value = |field: Field| field.value(columns, run, group);
-        let is = |field| match value(field) {
+        let equals = |field, wanted: &str| match value(field) {
             Value::Text(text) => text == wanted,
             Value::Number(number) => wanted.parse() == Ok(number),
             Value::Unknown => false,
+        };
+        let is = |field| equals(field, wanted);
+        let is_id = |field| match wanted.split_once('@') {
+            Some((id, host)) => equals(field, id) && equals(Field::Host, host),
+            None => is(field),
         };
         let is_file = |file| matches!(value(Field::File), Value::Text(path) if Path::new(path).ends_with(file));
         match self.subject {
@@ -93,9 +98,9 @@ impl Filter {
             Subject::Key(Key::SourceFile) => is_file(wanted),
             Subject::Key(Key::SourceLine) => file_and_line(wanted)
                 .is_some_and(|(file, line)| value(Field::Line) == Value::Number(line) && is_file(file)),
-            Subject::Key(Key::Process) => is(Field::Process) || is(Field::Pid),
+            Subject::Key(Key::Process) => is(Field::Process) || is_id(Field::Pid),
             Subject::Key(Key::ProcessName) => is(Field::Process),
-            Subject::Key(Key::Thread) => is(Field::Thread) || is(Field::Tid),
+            Subject::Key(Key::Thread) => is(Field::Thread) || is_id(Field::Tid),
             Subject::Key(Key::ThreadName) => is(Field::Thread),
             Subject::Key(Key::Cpu) => is(Field::Cpu),
             Subject::Key(Key::Rank) => is(Field::Rank),

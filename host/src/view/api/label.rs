@@ -78,7 +78,10 @@ impl Label {
             (Key::Rank, _) => (format!("rank {first}"), text(profile, Field::Host, group), Some(first.into())),
             (_, Some(id)) => {
                 let rank = text(profile, Field::Rank, group).map(|rank| format!("rank {rank} · {id}").into());
-                (first.into(), rank.or(Some(id.clone())), Some(id.into()))
+                // An id is unique on one host only.
+                let host = text(profile, Field::Host, group).filter(|_| profile.run().streams.len() > 1);
+                let value = host.map_or(id.to_string(), |host| format!("{id}@{host}"));
+                (first.into(), rank.or(Some(id)), Some(value))
             }
             (_, None) => (first.to_string(), None, Some(first.into())),
         };
