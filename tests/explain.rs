@@ -113,7 +113,8 @@ fn lost_samples_are_counted() {
     let sandbox = Sandbox::new();
     let place = Place::local(&sandbox);
     place.build("puppet");
-    place.script("run.sh", "kill -STOP $PPID; ./puppet first 0.5; kill -CONT $PPID");
+    // All rings together hold a second.
+    place.script("run.sh", "kill -STOP $PPID; ./puppet first 1.3; kill -CONT $PPID");
     place.collect("-- ./run.sh").succeeds();
     sandbox.assert_finding("lost-samples", &["were lost"]);
     let (lost, kept) = (sandbox.figure("lost_samples"), sandbox.figure("samples"));

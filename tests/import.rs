@@ -119,9 +119,9 @@ fn a_rebuilt_library_never_lends_its_names() {
 #[test]
 fn a_file_that_is_cut_short_gives_its_first_samples() {
     let sandbox = build("");
-    sandbox.sh(&format!(
-        "{RECORD} --call-graph dwarf,512 -- ./shares 0.1; head -c 50000 perf.data > cut.data; echo hello > text"
-    ));
+    // With a ring for each CPU, the first part of the file need not be the start of the run.
+    sandbox.sh(&format!("{RECORD} --per-thread --call-graph dwarf,512 -- ./shares 0.2"));
+    sandbox.sh("head -c 50000 perf.data > cut.data; echo hello > text");
     sandbox.prof("import text").exits(125).says("neither a perf.data nor an archive");
     sandbox.prof("import cut.data").succeeds();
     assert!(sandbox.finding("incomplete-result").is_some() && sandbox.stacks().through("main;sixty").total() > 0);
