@@ -125,3 +125,19 @@ fn a_wait_that_began_before_the_sampling_counts_from_there() {
     process.kill().unwrap();
     process.wait().unwrap();
 }
+
+#[test]
+fn a_wait_is_the_own_cost_of_its_call_and_not_of_the_scheduler() {
+    let sandbox = sandbox();
+    let printed = collect(&sandbox, Means::Switches, "--event context-switches -- ./waits nap").succeeds().stdout;
+    for (report, figure) in [
+        ("hotspots", "self_wait_s"),
+        ("hotspots --metric wait --group-by function,thread", "self_s"),
+        ("hotspots --metric blocked --filter module=libc.so.6", "self_s"),
+        ("callstacks --metric wait --limit 1", "self_s"),
+    ] {
+        assert_near(column(&sandbox.report(report), "clock_nanosleep", figure), truth(&printed, "napping"), 0.1);
+    }
+    assert!(column(&sandbox.report("hotspots --metric context-switches"), "clock_nanosleep", "self_count") > 0.0);
+    assert!(sandbox.prof("export --format folded --metric wait").succeeds().stdout.contains(";schedule "));
+}

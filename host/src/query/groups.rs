@@ -114,7 +114,7 @@ impl Selection {
         let columns = self.profile().columns();
         let mut costs = vec![Cost::default(); columns.locations.len()];
         for (stack, cost) in self.stacks() {
-            costs[columns.stack_leaf[stack as usize] as usize] += cost;
+            costs[self.own_location(&columns, stack) as usize] += cost;
         }
         (0..).zip(costs).filter(|(_, cost)| cost.samples > 0)
     }
@@ -123,7 +123,7 @@ impl Selection {
     pub(super) fn sum_slots(&self, slots: &Slots) -> FxHashMap<u32, Sums> {
         let columns = self.profile().columns();
         let stacks = columns.stack_count();
-        let walk = |range| Walker::new(columns, slots).sum(self.stacks_in(range));
+        let walk = |range| Walker::new(self, slots).sum(self.stacks_in(range));
         let parts = if stacks <= STACKS_A_JOB {
             vec![walk(0..stacks)]
         } else {
@@ -172,7 +172,7 @@ impl Selection {
         let mut sorter = SampleSorter::new(self, sample_keys);
         let mut costs: FxHashMap<(u32, u32), Cost> = FxHashMap::default();
         self.for_each_sample(|sample, cost| {
-            let slot = slots.own(columns.stack_leaf[columns.sample_stack[sample] as usize]);
+            let slot = slots.own(self.own_location(&columns, columns.sample_stack[sample]));
             *costs.entry((sorter.bucket(sample) as u32, slot)).or_default() += cost;
         });
         let group = |((bucket, slot), own): ((u32, u32), Cost)| {
@@ -211,7 +211,7 @@ impl Selection {
             walker.sum(stacks.into_iter()).into_iter().map(group).collect::<Vec<_>>()
         };
         let buckets = samples.into_par_iter().zip(sorter.buckets);
-        buckets.map_init(|| Walker::new(columns, &slots), walk).flatten_iter().collect()
+        buckets.map_init(|| Walker::new(self, &slots), walk).flatten_iter().collect()
     }
 
     /// A slot for each distinct value of `keys`, and the first frame that has it.

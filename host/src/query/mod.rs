@@ -79,6 +79,11 @@ impl Metric {
         self.events(profile).all(|event| event.unit != Unit::Count)
     }
 
+    fn is_taken_at_switches(self, profile: &Profile) -> bool {
+        self.events(profile)
+            .any(|it| matches!(it.unit, Unit::Blocked | Unit::Preempted) || it.name == "context-switches")
+    }
+
     /// The amount that one sampling interval stands for.
     pub fn interval(self, profile: &Profile) -> u64 {
         self.events(profile).map(|event| event.interval).min().unwrap_or(1).max(1)

@@ -19,6 +19,7 @@ pub struct Selection {
     span_ns: Range<u64>,
     tick_ns: u64,
     clips_waits: bool,
+    switches: bool,
     sampled: OnceLock<Cost>,
     /// For each stack, the cost of all before it; then that of all.
     cost_before: OnceLock<Vec<Cost>>,
@@ -61,6 +62,7 @@ impl Selection {
             tick_ns: meta.tick_ns,
             clips_waits: query.time.is_some()
                 && matches!(query.metric, Metric::Wait | Metric::Blocked | Metric::Preempted),
+            switches: query.metric.is_taken_at_switches(profile),
             sampled: OnceLock::new(),
             cost_before: OnceLock::new(),
             query,
@@ -100,6 +102,11 @@ impl Selection {
     /// What shares are shares of: the samples and the unsampled time.
     pub fn whole(&self) -> u64 {
         self.sampled().amount.saturating_add(self.unsampled_ns())
+    }
+
+    /// The least amount that is `share` of the whole.
+    pub fn amount_of(&self, share: f64) -> u64 {
+        (self.whole() as f64 * share).ceil() as u64
     }
 
     pub(super) fn unsampled_by_stream(&self) -> impl Iterator<Item = (u32, u64)> {
@@ -163,6 +170,26 @@ impl Selection {
         if self.clips_waits { start.max(self.span_ns.start)..end.min(self.span_ns.end) } else { start..end }
     }
 
+    /// The node that has a stack's cost as its own. Every context switch ends in the kernel's scheduler, which
+    /// tells nothing, so there it is the innermost node in user space.
+    #[inline]
+    pub(super) fn own_node(&self, columns: &Columns, stack: u32) -> Node {
+        let is_user = |&node: &Node| {
+            columns.function_of(columns.frames_of(columns.location_at(node)).start).kind == Function::USER
+        };
+        self.switches.then(|| columns.nodes_of(stack).find(is_user)).flatten().unwrap_or_else(|| columns.leaf(stack))
+    }
+
+    /// The location of [`own_node`](Self::own_node).
+    #[inline]
+    pub(super) fn own_location(&self, columns: &Columns, stack: u32) -> u32 {
+        if self.switches {
+            columns.location_at(self.own_node(columns, stack))
+        } else {
+            columns.stack_leaf[stack as usize]
+        }
+    }
+
     /// A location's frames as this query sees them, outermost first.
     #[inline]
     pub fn frames_of(&self, columns: &Columns, location: u32) -> Range<u32> {
@@ -214,8 +241,9 @@ impl Selection {
             })
         };
         let holding: Vec<_> = on_stack.iter().map(through).collect();
-        let passing = columns.stack_leaf.iter().enumerate().map(|(stack, &leaf)| {
-            self.shows(self.frames_of(&columns, leaf).end - 1) && passes(&on_stack, |filter| holding[filter][stack])
+        let passing = (0..columns.stack_count()).map(|stack| {
+            let own = self.own_location(&columns, stack as u32);
+            self.shows(self.frames_of(&columns, own).end - 1) && passes(&on_stack, |filter| holding[filter][stack])
         });
         Some(passing.collect())
     }

@@ -122,8 +122,10 @@ impl Steps<'_> {
             Direction::TopDown => self.children(Node::TOP, &mut roots),
             Direction::BottomUp => stacks = self.columns.stack_count(),
         }
-        let leaves =
-            self.selection.stacks_in(0..stacks).map(|(stack, cost)| self.innermost(self.columns.leaf(stack), cost));
+        let leaves = self
+            .selection
+            .stacks_in(0..stacks)
+            .map(|(stack, cost)| self.innermost(self.selection.own_node(&self.columns, stack), cost));
         roots.into_iter().chain(leaves)
     }
 

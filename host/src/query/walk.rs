@@ -1,6 +1,6 @@
 //! Sums own and total cost by slot over many stacks, visiting each node of their tree once.
 
-use super::Cost;
+use super::{Cost, Selection};
 use crate::profile::{Columns, NONE, Node};
 
 /// Says which slots each location is charged to.
@@ -50,7 +50,7 @@ pub(super) struct Sums {
 }
 
 pub(super) struct Walker<'a> {
-    columns: Columns<'a>,
+    selection: &'a Selection,
     slots: &'a Slots,
     sums: Vec<Sums>,
     /// Whether each slot is on the current stack. Only its outermost frame counts, so recursion counts once.
@@ -62,14 +62,14 @@ pub(super) struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(columns: Columns<'a>, slots: &'a Slots) -> Self {
+    pub fn new(selection: &'a Selection, slots: &'a Slots) -> Self {
         let (sums, open) = (vec![Sums::default(); slots.count], vec![false; slots.count]);
-        Walker { columns, slots, sums, open, touched: Vec::new(), path: Vec::new(), running: Cost::default() }
+        Walker { selection, slots, sums, open, touched: Vec::new(), path: Vec::new(), running: Cost::default() }
     }
 
     /// `stacks` ascend, and each has a sample. Returns the slots that they touch.
     pub fn sum(&mut self, stacks: impl Iterator<Item = (u32, Cost)>) -> Vec<(u32, Sums)> {
-        let columns = self.columns;
+        let columns = self.selection.profile().columns();
         let mut unseen = Vec::new();
         // The branches that a stack shares with the previous one are those not after it.
         let mut first_unseen = 0;
@@ -85,7 +85,8 @@ impl<'a> Walker<'a> {
             while let Some(nodes) = unseen.pop() {
                 nodes.for_each(|node| self.enter(node, columns.node_location[node as usize]));
             }
-            if let Some(sums) = self.sums.get_mut(self.slots.own(columns.location_at(columns.leaf(stack))) as usize) {
+            if let Some(sums) = self.sums.get_mut(self.slots.own(self.selection.own_location(&columns, stack)) as usize)
+            {
                 sums.own += cost;
             }
             self.running += cost;
