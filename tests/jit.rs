@@ -82,3 +82,25 @@ fn a_planted_map_is_not_read() {
     assert_eq!(sandbox.sh("grep -rl 'b planted' r0*/modules || :"), "");
     assert_eq!(sandbox.stacks().percent("planted"), 0.0);
 }
+
+#[test]
+fn generated_code_is_compared_across_runs() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("cc -O2 $SRC/jit.c -o jit");
+    for (result, name) in [("a", "JS:*'hot /one/app.js:1:13"), ("b", "JS:o+hot /a/long/way/down/to/the/app.js:5:13")] {
+        // The subshell gives the second run another pid.
+        let shift = if result == "b" { "(:); " } else { "" };
+        let run = format!("echo \"7e0000000 b {name}\" > /tmp/perf-$$.map; exec ./jit 0.2 none");
+        sandbox.write("run", run);
+        collect_in_container(&sandbox, &format!("{shift}sh run; :"));
+        sandbox.sh(&format!("mv r000hs {result}"));
+    }
+    for (key, name) in [("function", "hot"), ("module", "perf-PID.map")] {
+        let csv = sandbox.prof(&format!("diff a b --group-by {key} --format csv --fail-above 50")).succeeds().stdout;
+        assert_eq!(csv.lines().filter(|row| row.starts_with(&format!("{name},"))).count(), 1, "{csv}");
+    }
+    let narrow = sandbox.prof("report hotspots -r b --function hot").env("COLUMNS", "80").succeeds().stdout;
+    assert!(narrow.contains("JS:o+hot …") && narrow.contains("app.js:5:13"), "{narrow}");
+    sandbox.prof("report source -r b").exits(125).says("generated code");
+    assert!(sandbox.prof("report asm -r b").succeeds().stdout.contains("Generated code is not kept"));
+}

@@ -149,3 +149,17 @@ fn the_table_is_ordered_by_cost_and_quiet_about_callers() {
     assert_eq!(row(&sandbox, "caller")["self_samples"], 0);
     assert!(sandbox.prof("report symbols --format csv").succeeds().stdout.starts_with("module,path,build_id,status,"));
 }
+
+#[test]
+fn exported_names_do_not_count_as_missing() {
+    let sandbox = Sandbox::new();
+    sandbox.write("hot.c", "int hot(int x) { return x * x + 3 * x; }");
+    sandbox.sh("mkdir out; gcc -shared -fPIC -Wl,--build-id hot.c -o out/hot.so");
+    let mut recording = crate::support::recording::Recording::of(&[("hot", 100)]);
+    recording.binary = Some(sandbox.path("out/hot.so"));
+    recording.save(&sandbox, "r");
+    sandbox.sh("rm -rf r/modules/* home/.cache; strip out/hot.so");
+    sandbox.prof("finalize --search-dir out").succeeds();
+    let finding = sandbox.finding("missing-symbols").unwrap();
+    assert!(finding.starts_with("Function names are missing for 0% of the samples and lines for 100%"), "{finding}");
+}

@@ -88,3 +88,18 @@ fn a_recorded_checksum_tells_the_compiled_file() {
     sandbox.write("old/windows/hot.c", SOURCE.replace('\n', "\r\n"));
     assert_eq!(status(&sandbox, "--source-search-dir old"), "verified");
 }
+
+#[test]
+fn the_cold_stretches_of_a_long_function_are_folded() {
+    let sandbox = Sandbox::new();
+    sandbox.write("long.s", ".globl long\n.type long,@function\nlong: .fill 3000,1,0x90\n.size long,3000\n");
+    sandbox.sh("mkdir out; gcc -shared -nostdlib -Wl,--build-id long.s -o out/long.so");
+    let mut recording = Recording::new();
+    recording.binary = Some(sandbox.path("out/long.so"));
+    recording.add_frames(&[("long", 1000)], 98).add_frames(&[("long", 2000)], 2).save(&sandbox, "r");
+    for (options, shown) in [("", 26), ("--min-percent 5", 17), ("--min-percent 0", 3000), ("--format csv", 3000)] {
+        let text = sandbox.prof(&format!("report asm {options}")).succeeds().stdout;
+        assert_eq!(text.matches("nop").count(), shown, "{text}");
+        assert!(text.contains("0.098") && text.contains("0.002"), "{text}");
+    }
+}

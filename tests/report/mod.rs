@@ -4,6 +4,7 @@ mod annotate;
 mod diff;
 mod findings;
 mod formats;
+mod guesses;
 mod output;
 mod profile;
 mod queries;

@@ -155,6 +155,12 @@ fn job(args: Args) -> Result<Job> {
     if args.resume_after.zip(args.duration).is_some_and(|(resume, duration)| resume >= duration) {
         bail!(usage("--duration counts the paused time too, so it must be longer than --resume-after"));
     }
+    if let [first, dashes, ..] = &args.command[..]
+        && dashes == "--"
+        && AnalysisArg::from_str(&first.to_string_lossy(), true).is_ok()
+    {
+        bail!(usage(&format!("name the analysis with -a {}", first.display())));
+    }
     check_source_dirs(&args.source_search_dir)?;
     let subject = subject(&args)?;
     let push = push::Plan::new(&args.push)?;

@@ -9,11 +9,13 @@ mod diff;
 mod doctor;
 mod export;
 mod finalize;
+mod hints;
 mod import;
 mod report;
 mod view;
 mod vtune;
 
+use std::borrow::Borrow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -96,7 +98,8 @@ pub fn main() -> ExitCode {
 
 /// Takes prof's own spelling or VTune's. The first argument is the program's name.
 pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
-    vtune::translate(arguments).and_then(Cli::try_parse_from)
+    let arguments = vtune::translate(arguments)?;
+    Cli::try_parse_from(&arguments).map_err(|error| hints::add(error, &arguments))
 }
 
 pub fn run(cli: Cli) -> Result<ExitCode> {
@@ -120,6 +123,12 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
 /// A mistake on the command line that clap cannot see.
 fn usage(message: &str) -> clap::Error {
     clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{message}\n"))
+}
+
+fn say_ignored(options: &[impl Borrow<str>]) {
+    if !options.is_empty() {
+        ui::say(format_args!("Ignored, since prof has no use for it here: {}", options.join(", ")));
+    }
 }
 
 /// The two sides of `NAME=VALUE`.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Command, CommandFactory, Error};
 
-use super::{Cli, split_pair, usage};
+use super::{Cli, say_ignored, split_pair, usage};
 use crate::ui;
 
 const SHORT_NAMES: [(&str, &str); 14] = [
@@ -93,9 +93,7 @@ pub fn translate(arguments: Vec<OsString>) -> Result<Vec<OsString>, Error> {
         return Ok(arguments);
     }
     let (native, ignored) = rewrite(&arguments[1..])?;
-    if !ignored.is_empty() {
-        ui::say(format_args!("Ignored, since prof has no use for it here: {}", ignored.join(", ")));
-    }
+    say_ignored(&ignored);
     Ok(arguments.into_iter().take(1).chain(native).collect())
 }
 

@@ -6,6 +6,7 @@ mod folded;
 mod pprof;
 
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -21,6 +22,19 @@ pub enum Format {
     Pprof,
     /// JSON for the Firefox Profiler
     Firefox,
+}
+
+impl Format {
+    pub fn of_file(path: &Path) -> Option<Self> {
+        let endings = [
+            (".folded", Format::Folded),
+            (".svg", Format::Flamegraph),
+            (".pb.gz", Format::Pprof),
+            (".pprof", Format::Pprof),
+            (".json", Format::Firefox),
+        ];
+        endings.into_iter().find(|(ending, _)| path.to_string_lossy().ends_with(ending)).map(|(_, format)| format)
+    }
 }
 
 pub fn write(selection: &Selection, format: Format, out: &mut dyn Write) -> Result<()> {

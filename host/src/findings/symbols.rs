@@ -39,10 +39,13 @@ pub(super) fn missing(meta: &Meta) -> Option<Finding> {
         others => format!(" and {}", count(others as u64, "other module")),
     };
     let percent = 100.0 * lacking.iter().map(|(_, share)| share).sum::<f64>();
+    // A stripped library still names what it exports, and the reports show those names.
+    let unnamed = 100.0 * lacking.iter().map(|(info, _)| share(info.unnamed_weight, meta.run.weight())).sum::<f64>();
+    let extent = match percent - unnamed {
+        1.0.. => format!("Function names are missing for {unnamed:.0}% of the samples and lines for {percent:.0}%"),
+        _ => format!("Symbols are missing for {percent:.0}% of the samples"),
+    };
     let (name, cause) = (worst.module.name(), worst.status.cause.as_deref()?);
-    let message = format!(
-        "Symbols are missing for {percent:.0}% of the samples, in {name} ({cause}){others}; {}.",
-        worst.status.remedy.as_deref()?
-    );
+    let message = format!("{extent}, in {name} ({cause}){others}; {}.", worst.status.remedy.as_deref()?);
     Some(Finding::new("missing-symbols", message))
 }

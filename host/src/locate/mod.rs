@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use prof_elf::{DebugLink, places};
 use prof_protocol::{Identity, Module, ModuleKind};
 
@@ -33,6 +33,12 @@ pub struct SearchDirs {
 impl SearchDirs {
     pub fn new(roots: Vec<PathBuf>) -> Result<Self> {
         for root in &roots {
+            if root.is_file() && root.extension().is_some_and(|it| it == "deb" || it == "ddeb" || it == "rpm") {
+                bail!(
+                    "{} is a package; unpack it with `dpkg -x` or `rpm2cpio`, and search that folder",
+                    root.display()
+                );
+            }
             let opened = if root.is_file() { Ok(()) } else { root.read_dir().map(drop) };
             opened.with_context(|| format!("cannot search {}; check the path after --search-dir", root.display()))?;
         }

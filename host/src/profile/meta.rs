@@ -1,8 +1,10 @@
 //! What a profile holds besides its columns.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
-use prof_protocol::{End, Finding, Identity, Module, Start, Totals, Unit};
+use prof_protocol::{End, Finding, Identity, Module, ModuleKind, Start, Totals, Unit};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_TOTAL, NONE, Survey, Thread};
@@ -25,6 +27,12 @@ pub struct Meta {
 }
 
 impl Meta {
+    /// The names of the JIT maps.
+    pub fn generated_modules(&self) -> FxHashSet<Cow<'_, str>> {
+        let modules = self.modules.iter().map(|info| &info.module);
+        modules.filter(|module| module.kind == ModuleKind::Jit).map(Module::name).collect()
+    }
+
     pub fn truncated_weight(&self) -> u64 {
         self.truncations.iter().fold(0, |sum, it| it.weight.saturating_add(sum))
     }

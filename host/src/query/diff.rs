@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Cost, Field, Key, Selection, Value};
+use super::{Cost, Field, Key, Selection, Value, name};
 
 /// Many rows are compared at once, so a change counts only beyond this many standard deviations.
 const DEVIATIONS: f64 = 3.0;
 /// Addresses move with each build, so all of a module's unnamed code is compared as one.
 const UNNAMED: &str = "[unnamed]";
+/// Each process has a map of its own, so all are compared as one.
+const GENERATED: &str = "perf-PID.map";
 
 pub struct Change<'a> {
     /// In the order of the fields.
@@ -39,12 +41,20 @@ pub fn diff<'a>(before: &'a Selection, after: &'a Selection, keys: &[Key]) -> (V
     let mut costs: FxHashMap<Vec<Value>, [Cost; 2]> = FxHashMap::default();
     for (side, selection) in [before, after].into_iter().enumerate() {
         let (columns, run) = (selection.profile().columns(), selection.profile().run());
+        let generated = selection.profile().meta().generated_modules();
         for group in selection.own_groups(&keys) {
             let value = |field: Field| field.value(&columns, run, group.id);
             let stable = |&field: &Field| match (field, value(field), value(Field::Module)) {
                 (Field::Function, Value::Text(name), Value::Text(module)) if is_address(name, module) => {
                     Value::Text(UNNAMED)
                 }
+                // A script's function also has its tier, line and folder in its name, and those change.
+                (Field::Function, Value::Text(function), Value::Text(module)) if generated.contains(module) => {
+                    Value::Text(
+                        name::scripted(function).map_or(function, |it| if it.is_empty() { UNNAMED } else { it }),
+                    )
+                }
+                (Field::Module, Value::Text(module), _) if generated.contains(module) => Value::Text(GENERATED),
                 (_, value, _) => value,
             };
             costs.entry(fields.iter().map(stable).collect()).or_default()[side] += group.own;

@@ -8,7 +8,9 @@ use crate::profile::{Columns, NONE, Run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Key {
+    #[value(alias = "symbol", alias = "sym")]
     Function,
+    #[value(alias = "dso")]
     Module,
     #[value(alias = "file")]
     SourceFile,

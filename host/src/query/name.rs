@@ -47,11 +47,13 @@ fn without_target(name: &str) -> &str {
 }
 
 /// `hot` for node's `JS:*hot /app.js:1:13` and for Python's `py::hot:/app.py`.
-fn scripted(name: &str) -> Option<&str> {
+pub(super) fn scripted(name: &str) -> Option<&str> {
     if let Some(rest) = name.strip_prefix("py::") {
         return rest.split_once(":/").or_else(|| rest.split_once(":<")).map(|(function, _)| function);
     }
     let rest = ["JS:", "LazyCompile:", "Function:"].iter().find_map(|kind| name.strip_prefix(kind))?;
+    // An `o` marks code that replaced a running loop.
+    let rest = rest.strip_prefix('o').filter(|rest| rest.starts_with(['*', '+'])).unwrap_or(rest);
     let rest = rest.trim_start_matches(['*', '~', '^', '+', '\'']);
     Some(rest.split_once(" /").or_else(|| rest.rsplit_once(' ')).map_or(rest, |(function, _)| function))
 }
@@ -69,11 +71,17 @@ pub fn bare(function: &str) -> String {
 }
 
 /// Fits `function` into `width` cells. Template arguments go first, from the deepest, then parameters,
-/// then the outer scopes.
+/// then the outer scopes. A script's function loses the start of its path.
 pub fn shorten(function: &str, width: usize) -> Cow<'_, str> {
     let fits = |name: &str| measure_text_width(name) <= width;
     if fits(function) {
         return Cow::Borrowed(function);
+    }
+    let own = scripted(function).and_then(|own| function.substr_range(own));
+    if let Some((head, place)) = own.map(|own| function.split_at(own.end))
+        && let Some(room @ 2..) = width.checked_sub(measure_text_width(head))
+    {
+        return Cow::Owned(format!("{head} {}", keep_end(place, room - 1)));
     }
     let mut name = String::new();
     for depth in [2, 1, 0] {
@@ -105,11 +113,11 @@ fn collapse(name: &str, (open, close): (char, char), keep: usize, filler: Option
     // For each open bracket, whether it counts. Rust's `<T as Trait>::f` and `(anonymous namespace)` do not.
     let mut brackets = Vec::new();
     let mut depth = 0;
-    // All that precedes the current run of brackets and `=`.
+    // All that precedes the current run of brackets, or the `<=` of `operator<=>`.
     let mut stem = "";
     for (index, c) in name.char_indices() {
         let (before, rest) = name.split_at(index);
-        if !before.ends_with([open, close, '=']) {
+        if !before.ends_with([open, close]) && !before.ends_with("<=") {
             stem = before;
         }
         let in_operator = (c == open || c == close)
@@ -153,6 +161,8 @@ mod tests {
         assert_eq!(shorten("Pointer<Something>::operator->()", 30), "Pointer<…>::operator->()");
         assert_eq!(shorten("Less<Something>::operator()(Something, Something)", 30), "Less<…>::operator()(…)");
         assert_eq!(shorten("<Vec<(u32, fn() -> u64)> as Drop>::drop", 30), "<Vec<…> as Drop>::drop");
+        assert_eq!(shorten("Text::operator=(Text const&, int)", 30), "Text::operator=(…)");
+        assert_eq!(shorten("Text<char>::operator<=>(Text<char>)", 30), "Text<…>::operator<=>(Text<…>)");
         assert_eq!(shorten("(anonymous namespace)::run(int, int, int)", 30), "(anonymous namespace)::run(…)");
     }
 
@@ -192,6 +202,9 @@ mod tests {
             ("<r::A>::go", &["A::go"], "A"),
             ("m::<impl r::Trait for r::A>::go", &["A::go", "Trait::go"], "Trait"),
             ("JS:*hot /my app/j.js:1:13", &["hot"], "j.js"),
+            ("JS:o*'open /j.js:1:13", &["open"], "pen"),
+            ("JS:open /j.js:1:13", &["open"], "pen"),
+            ("Q::operator==(Q const&) const", &["operator==", "Q::operator=="], "operator="),
             ("JS:~load node:internal/loader:1:2", &["load"], "loader"),
             ("py::Grid.step:/app.py", &["step", "Grid.step"], "py"),
         ] {

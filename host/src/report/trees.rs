@@ -45,7 +45,7 @@ pub fn callstacks(selection: &Selection, min_share: f64, limit: usize, output: &
 }
 
 fn pruning(selection: &Selection, min_share: f64) -> Pruning {
-    Pruning { min_amount: (selection.whole() as f64 * min_share).ceil() as u64, ..Pruning::NONE }
+    Pruning { min_amount: selection.amount_of(min_share), ..Pruning::NONE }
 }
 
 fn name_columns<'a>(table: &mut Table<'a, Row>, columns: Columns<'a>, format: Format) {

@@ -134,6 +134,10 @@ impl ResultDir {
         let file = path.join(MANIFEST);
         if !file.is_file() {
             match fs::read_dir(path) {
+                Err(_) if path.is_file() => bail!(
+                    "{0} is a file, and a result is a folder; `prof import {0}` makes one of an archive or a perf.data",
+                    crate::ui::shell_word(path)
+                ),
                 Ok(_) => bail!("{} is not a result (no readable {MANIFEST} in it); name one with -r", path.display()),
                 Err(error) => bail!("cannot open the result {}: {error}; name one with -r", path.display()),
             }

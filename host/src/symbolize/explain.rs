@@ -78,12 +78,14 @@ fn explain_file(module: &Module, status: &ModuleStatus, outcome: &Outcome) -> Op
             let cause = module.problem.as_deref().unwrap_or("it was not fetched from the target");
             return Some((cause.to_owned(), search("it") + ", or with --target-system"));
         }
-        (ModuleKind::Vdso, _) => ("the kernel strips it", search("the kernel's debug package")),
+        (ModuleKind::Vdso, _) => ("the kernel strips it", search("the kernel's unpacked debug package")),
         (_, Status::Functions) if !is_system => {
             ("no line information", format!("build with -g, or {}", search("its debug file")))
         }
-        (_, Status::Functions) => ("no line information", search("its debug package") + ", or set DEBUGINFOD_URLS"),
-        _ if is_system => ("stripped", search("its debug package") + ", or set DEBUGINFOD_URLS"),
+        (_, Status::Functions) => {
+            ("no line information", search("its unpacked debug package") + ", or set DEBUGINFOD_URLS")
+        }
+        _ if is_system => ("stripped", search("its unpacked debug package") + ", or set DEBUGINFOD_URLS"),
         _ => ("stripped", search("the unstripped build or its debug file")),
     };
     Some((cause.to_owned(), remedy))

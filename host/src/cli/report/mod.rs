@@ -54,7 +54,8 @@ pub struct Args {
     function: Option<String>,
     #[command(flatten)]
     query: QueryArgs,
-    /// Leave rows below this share out of a tree [default: 0.5 for text, else 0.01]
+    /// Leave rows below this share out of a tree [default: 0.5 for text, else 0.01]. The text of asm folds long
+    /// stretches of them [default: those without samples]
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     min_percent: Option<f64>,
     /// Leave the findings out of the summary
@@ -64,6 +65,20 @@ pub struct Args {
     table: TableArgs,
 }
 
+impl Args {
+    /// The options that were given, and mean nothing to this report.
+    fn unused(&self) -> Vec<&'static str> {
+        let groups = matches!(self.report, Report::Hotspots | Report::HwEvents);
+        let prunes = matches!(self.report, Report::TopDown | Report::Callstacks) || self.folds_code();
+        let group_by = (!groups && !self.group_by.is_empty()).then_some("--group-by");
+        group_by.into_iter().chain(self.min_percent.filter(|_| !prunes).map(|_| "--min-percent")).collect()
+    }
+
+    fn folds_code(&self) -> bool {
+        self.report == Report::Asm && self.table.format == Format::Text
+    }
+}
+
 pub(super) fn percent(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().trim_end_matches('%').parse::<f64>().ok();
     number.filter(|number| number.is_finite() && *number >= 0.0).ok_or("use a percentage, such as 5 or 0.5")
@@ -71,6 +86,7 @@ pub(super) fn percent(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (result, profile) = args.profile.open()?;
+    super::say_ignored(&args.unused());
     if args.report != Report::Summary || args.no_findings {
         shared::warn_if_incomplete(&profile);
     }
@@ -79,6 +95,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let function = args.function.clone().filter(|_| !annotates).map(|value| Filter { subject, negated: false, value });
     let selection = args.query.select(&profile, function)?;
     let functions = if annotates { functions_to_annotate(&selection, args.function.as_deref())? } else { Vec::new() };
+    let (columns, generated) = (profile.columns(), profile.meta().generated_modules());
+    if args.report == Report::Source
+        && functions.iter().all(|&it| generated.contains(columns.str(columns.functions[it as usize].module)))
+    {
+        bail!("that function is generated code, whose map has no lines; `prof report top-down` shows what it calls");
+    }
     let keys = if args.group_by.is_empty() { &[Key::Function][..] } else { &args.group_by };
     let min_share = args.min_percent.unwrap_or(if args.table.format == Format::Text { 0.5 } else { 0.01 }) / 100.0;
     let table = &args.table;
@@ -100,7 +122,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
             }
             Report::Asm => {
                 let symbolizer = Symbolizer::new(&result, Arc::default());
-                let runs = selection.assembly(&functions, &symbolizer);
+                let mut runs = selection.assembly(&functions, &symbolizer);
+                if args.folds_code() {
+                    let min_amount = args.min_percent.map_or(1, |_| selection.amount_of(min_share));
+                    runs.iter_mut().for_each(|run| run.fold_below(min_amount));
+                }
                 report::assembly(&selection, &runs, table.limit_or(usize::MAX), output)?;
             }
             Report::HwEvents => report::hw_events(&selection, keys, table.limit(10), output)?,

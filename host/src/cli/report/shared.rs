@@ -80,7 +80,7 @@ pub struct Destination {
 }
 
 impl Destination {
-    fn file(&self) -> Option<&PathBuf> {
+    pub fn file(&self) -> Option<&PathBuf> {
         self.output.as_ref().filter(|path| path.as_os_str() != "-")
     }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use prof_protocol::Module;
+use prof_protocol::{Module, ModuleKind};
 use serde::Serialize;
 
 use super::membership;
@@ -15,8 +15,10 @@ use crate::symbolize::{Instruction, ModuleNames, Symbolizer, disassemble};
 
 /// Above any real function; bounds like these come from a damaged symbol.
 const MAX_CODE_BYTES: u64 = 4 << 20;
-/// Instructions shown around an inlined copy.
+/// Instructions shown around an inlined copy, and at the ends of a folded stretch.
 const CONTEXT: usize = 4;
+/// A stretch of up to this many instructions is not worth folding.
+const MAX_GAP: usize = 30;
 
 /// One unbroken run of code.
 #[derive(Debug, Serialize)]
@@ -29,7 +31,32 @@ pub struct Assembly {
     pub instructions: Vec<InstructionRow>,
 }
 
-#[derive(Debug, Default, Serialize)]
+impl Assembly {
+    /// Makes one row of the middle of each long stretch of instructions that cost less than `min_amount` apiece.
+    pub fn fold_below(&mut self, min_amount: u64) {
+        let is_cold = |row: &InstructionRow| row.total.amount < min_amount;
+        let mut rows = Vec::new();
+        for stretch in self.instructions.chunk_by(|a, b| is_cold(a) && is_cold(b)) {
+            if stretch.len() <= MAX_GAP {
+                rows.extend_from_slice(stretch);
+                continue;
+            }
+            let middle = &stretch[CONTEXT..stretch.len() - CONTEXT];
+            rows.extend_from_slice(&stretch[..CONTEXT]);
+            rows.push(InstructionRow {
+                address: middle[0].address,
+                text: Some(format!("({} more; --min-percent 0 shows all)", middle.len())),
+                own: middle.iter().map(|row| row.own).sum(),
+                total: middle.iter().map(|row| row.total).sum(),
+                ..Default::default()
+            });
+            rows.extend_from_slice(&stretch[CONTEXT + middle.len()..]);
+        }
+        self.instructions = rows;
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct InstructionRow {
     /// In the module's own address space.
     pub address: u64,
@@ -94,6 +121,9 @@ impl Selection {
 
 fn decode(symbolizer: &Symbolizer, module: &Module, range: Range<u64>) -> Result<Vec<Instruction>, &'static str> {
     let missing = "The module's code is not in the result; give its file to `prof finalize --search-dir DIR`.";
+    if module.kind == ModuleKind::Jit {
+        return Err("Generated code is not kept, so these are only its sampled addresses.");
+    }
     if range.is_empty() || range.end - range.start > MAX_CODE_BYTES {
         return Err(
             "The function's bounds are unknown; give the module's symbols to `prof finalize --search-dir DIR`.",

@@ -1,0 +1,50 @@
+//! What a newcomer types before reading the manual.
+
+use crate::support::recording::Recording;
+use crate::support::{Run, Sandbox};
+
+fn saved() -> Sandbox {
+    let sandbox = Sandbox::new();
+    Recording::of(&[("main;solve", 10)]).save(&sandbox, "before");
+    sandbox
+}
+
+#[test]
+fn a_wrong_guess_is_answered_with_what_to_type() {
+    let sandbox = saved();
+    sandbox.write("perf.data", "");
+    sandbox.write("app-dbg.deb", "");
+    for (line, code, hint) in [
+        ("record -g ./app", 2, "prof collect -- COMMAND"),
+        ("./app", 2, "prof collect -- ./app"),
+        ("collect -g ./app", 2, "always takes stacks"),
+        ("-v collect -F 99 ./app", 2, "--sampling-interval"),
+        ("collect --target board ./app", 2, "--target-system"),
+        ("collect threading -- ./app", 2, "-a threading"),
+        ("report --sort dso", 2, "--group-by"),
+        ("report bottom-up", 2, "prof report callstacks"),
+        ("report before", 2, "-r before"),
+        ("report hotspots before", 2, "-r before"),
+        ("view before", 2, "-r before"),
+        ("export -o out", 2, "--format folded"),
+        ("report -r perf.data", 125, "prof import perf.data"),
+        ("finalize --search-dir app-dbg.deb", 125, "dpkg -x"),
+        ("report top-down --group-by dso", 0, "no use for it here: --group-by"),
+        ("report hotspots --min-percent 5", 0, "no use for it here: --min-percent"),
+    ] {
+        let run = sandbox.prof(line).exits(code);
+        assert!(!run.says(hint).stderr.contains("similar") && !run.stderr.contains("as a value"), "{}", run.stderr);
+    }
+    sandbox.prof("reprot").exits(2).says("'report'");
+}
+
+#[test]
+fn an_export_takes_its_format_from_the_file_name() {
+    let sandbox = saved();
+    for (options, start) in
+        [("x.svg", "<?xml"), ("x.folded", "app;"), ("x.json", "{"), ("y.svg --format folded", "app;")]
+    {
+        sandbox.prof(&format!("export -o {options}")).succeeds();
+        assert!(sandbox.sh(&format!("cat {}", options.split(' ').next().unwrap())).starts_with(start), "{options}");
+    }
+}
