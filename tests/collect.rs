@@ -93,6 +93,8 @@ fn ctrl_c_ends_a_wrapper_and_leaves_a_result(place: &Place) {
 fn a_missing_command_fails_before_anything_runs(place: &Place) {
     place.collect("-- ./absent").exits(127).says(&format!("{}/absent: it does not exist", place.folder()));
     place.collect("-- absent").exits(127).says("PATH");
+    place.collect("-- LANG=C true").exits(127).says("--env NAME=VALUE");
+    place.collect("-- './run.sh --size=2'").exits(127).says("leave out the quotes");
     place.collect("--app-working-dir /absent -- true").exits(125).says("/absent").says("--app-working-dir");
     assert!(!place.sandbox.path("r000hs").exists());
 }

@@ -47,9 +47,10 @@ impl Command {
             };
             let hint =
                 if typed.is_relative() { ", or name the folder that it is in with --app-working-dir" } else { "" };
+            let remedy = shell_syntax_remedy(&typed).map_or(format!("check the path{hint}"), str::to_owned);
             return Err(Failure {
                 kind,
-                message: format!("cannot run {}: {}; check the path{hint}", program.display(), cause(&error)),
+                message: format!("cannot run {}: {}; {remedy}", program.display(), cause(&error)),
             });
         }
         Ok(Command { program, found, words, environment, working_dir })
@@ -214,10 +215,19 @@ fn search(name: &Path, path: &OsStr, working_dir: &Path) -> Result<PathBuf, Fail
     found.cloned().ok_or_else(|| Failure {
         kind: FailureKind::CommandNotFound,
         message: format!(
-            "command not found: {} is neither in {} nor on the PATH ({}); give its full path",
+            "command not found: {} is neither in {} nor on the PATH ({}); {}",
             name.display(),
             working_dir.display(),
             path.display(),
+            shell_syntax_remedy(name).unwrap_or("give its full path"),
         ),
     })
+}
+
+/// For a program's name that only a shell would make sense of.
+fn shell_syntax_remedy(typed: &Path) -> Option<&'static str> {
+    match typed.as_os_str().as_bytes().iter().find(|byte| b"= ".contains(byte))? {
+        b'=' => Some("to set a variable, put --env NAME=VALUE before the command"),
+        _ => Some("if these are several words, leave out the quotes, or put sh -c before them"),
+    }
 }

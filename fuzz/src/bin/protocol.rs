@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(init: seed(seeds()), |input: &[u8]| {
         read_back::<AgentMessage>(pipe);
     }
     let mut archive = input.to_vec();
-    for block in archive.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
+    for block in archive.as_chunks_mut::<512>().0.iter_mut().filter(|block| block[257..].starts_with(b"ustar")) {
         let mut header = tar::Header::from_byte_slice(block).clone();
         header.set_cksum();
         block.copy_from_slice(header.as_bytes());
