@@ -104,3 +104,21 @@ fn generated_code_is_compared_across_runs() {
     sandbox.prof("report source -r b").exits(125).says("generated code");
     assert!(sandbox.prof("report asm -r b").succeeds().stdout.contains("Generated code is not kept"));
 }
+
+#[test]
+fn namesakes_in_different_scripts_are_compared_apart() {
+    let sandbox = Sandbox::new();
+    for (result, runs) in [
+        ("a", [("JS:*hot /one/index.js:1:13", 0.4), ("JS:*hot /one/lib/index.js:1:13", 0.1)]),
+        ("b", [("JS:+hot /two/index.js:2:13", 0.1), ("JS:^hot /two/lib/index.js:3:13", 0.4)]),
+    ] {
+        sandbox.write("run", r#"echo "7e0000000 b $1" > /tmp/perf-$$.map; exec ./jit $2 none"#);
+        collect_in_container(&sandbox, &runs.map(|(name, seconds)| format!("sh run '{name}' {seconds}; ")).concat());
+        sandbox.sh(&format!("mv r000hs {result}"));
+    }
+    let csv = sandbox.prof("diff a b --format csv --fail-above 30").exits(1).stdout;
+    let verdicts =
+        |file| Vec::from_iter(csv.lines().filter(|it| it.contains(file)).flat_map(|it| it.rsplit(',').next()));
+    assert_eq!(["/two/index.js", "/two/lib/index.js"].map(verdicts), [["faster"], ["slower"]], "{csv}");
+    assert!(!csv.contains("/one/"), "{csv}");
+}

@@ -1,10 +1,12 @@
 //! What changed between two selections, which may come from different builds.
 
+mod scripts;
+
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Cost, Field, Key, Selection, Value, name};
+use super::{Cost, Field, Key, Selection, Value};
 
 /// Many rows are compared at once, so a change counts only beyond this many standard deviations.
 const DEVIATIONS: f64 = 3.0;
@@ -39,6 +41,7 @@ pub fn diff<'a>(before: &'a Selection, after: &'a Selection, keys: &[Key]) -> (V
     let keys: Vec<Key> = keys.iter().map(by_name).collect();
     let fields = Key::fields(&keys);
     let mut costs: FxHashMap<Vec<Value>, [Cost; 2]> = FxHashMap::default();
+    let scripts = scripts::rows([before.profile(), after.profile()]);
     for (side, selection) in [before, after].into_iter().enumerate() {
         let (columns, run) = (selection.profile().columns(), selection.profile().run());
         let generated = selection.profile().meta().generated_modules();
@@ -48,11 +51,8 @@ pub fn diff<'a>(before: &'a Selection, after: &'a Selection, keys: &[Key]) -> (V
                 (Field::Function, Value::Text(name), Value::Text(module)) if is_address(name, module) => {
                     Value::Text(UNNAMED)
                 }
-                // A script's function also has its tier, line and folder in its name, and those change.
                 (Field::Function, Value::Text(function), Value::Text(module)) if generated.contains(module) => {
-                    Value::Text(
-                        name::scripted(function).map_or(function, |it| if it.is_empty() { UNNAMED } else { it }),
-                    )
+                    Value::Text(scripts[side].get(function).copied().unwrap_or(function))
                 }
                 (Field::Module, Value::Text(module), _) if generated.contains(module) => Value::Text(GENERATED),
                 (_, value, _) => value,

@@ -58,6 +58,13 @@ pub(super) fn scripted(name: &str) -> Option<&str> {
     Some(rest.split_once(" /").or_else(|| rest.rsplit_once(' ')).map_or(rest, |(function, _)| function))
 }
 
+/// The file in a name that [`scripted`] knows.
+pub(super) fn script(name: &str) -> Option<&str> {
+    let place = name[name.substr_range(scripted(name)?)?.end..].trim_start_matches([' ', ':']);
+    let is_position = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b':');
+    Some(place.match_indices(':').find(|&(at, _)| is_position(&place[at..])).map_or(place, |(at, _)| &place[..at]))
+}
+
 /// `A::go` and `Trait::go` for `<A as Trait>::go` and `m::<impl Trait for A>::go`.
 fn rust_methods(bare: &str) -> Vec<String> {
     let inside = bare.strip_prefix('<').or_else(|| Some(bare.split_once("<impl ")?.1));
