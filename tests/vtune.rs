@@ -1,5 +1,6 @@
 //! Job scripts keep working with `vtune` replaced by `prof`.
 
+use crate::support::recording::Recording;
 use crate::support::{Place, Run, Running, Sandbox};
 
 #[test]
@@ -74,6 +75,24 @@ fn a_coprocessor_is_reached_and_a_useless_knob_is_named() {
         .says("Pushing the agent to /var/tmp/vtune");
     // VTune's own installation is seldom writable.
     sandbox.prof(&format!("{line} -target-install-dir /proc/vtune ./run.sh")).succeeds();
+}
+
+#[test]
+fn assembly_import_and_help_are_asked_for_as_in_vtune() {
+    let sandbox = Sandbox::new();
+    Recording::of(&[("main;solve", 10)]).save(&sandbox, "r");
+    sandbox.prof("archive -o Packed.tar.zst").succeeds();
+    sandbox.prof("-import Packed.tar.zst -r copy").succeeds();
+    for (options, column) in [
+        ("-source-object function=solve -group-by basic-block,address", "Instruction"),
+        ("-group-by address -source-object function=solve", "Instruction"),
+        ("-source-object function=solve -group-by source-line", "Source"),
+    ] {
+        let run = sandbox.prof(&format!("-report hotspots -r copy {options}")).succeeds();
+        assert!(run.stdout.contains(column) && !run.stderr.contains("Ignored"), "{options}: {}", run.stdout);
+    }
+    assert!(sandbox.prof("-help collect").succeeds().stdout.contains("--sampling-interval"));
+    sandbox.prof("-collect-with runsa ls").exits(2).says("-event NAME");
 }
 
 #[test]

@@ -28,17 +28,19 @@ const SHORT_NAMES: [(&str, &str); 14] = [
     ("v", "verbose"),
     ("V", "version"),
 ];
-const ACTIONS: [&str; 6] = ["collect", "command", "finalize", "help", "report", "version"];
+const ACTIONS: [&str; 7] = ["collect", "command", "finalize", "help", "import", "report", "version"];
 /// VTune's options that take a value, and that prof lacks or spells otherwise.
-const WITH_VALUE: [&str; 26] = [
+const WITH_VALUE: [&str; 28] = [
     "app-debugger",
     "call-stack-mode",
     "collect",
+    "collect-with",
     "column",
     "command",
     "cpu-mask",
     "cumulative-threshold-percent",
     "finalization-mode",
+    "import",
     "inline-mode",
     "knob",
     "loop-mode",
@@ -105,12 +107,16 @@ fn rewrite(words: &[OsString]) -> Result<(Vec<OsString>, Vec<String>), Error> {
     let (actions, settings): (Vec<Setting>, Vec<Setting>) =
         settings.into_iter().partition(|setting| ACTIONS.contains(&&*setting.name));
     if let Some(action) = actions.iter().find(|action| action.name == "help" || action.name == "version") {
-        return Ok((vec![format!("--{}", action.name).into()], Vec::new()));
+        let topic = workload.first().filter(|topic| action.name == "help" && cli.find_subcommand(topic).is_some());
+        return Ok((topic.cloned().into_iter().chain([format!("--{}", action.name).into()]).collect(), Vec::new()));
+    }
+    if settings.iter().any(|setting| setting.name == "collect-with") {
+        return Err(usage("prof has one collector; choose its events with -collect hotspots -event NAME"));
     }
     let ([action], Some(command)) =
         (&actions[..], actions.first().and_then(|action| cli.find_subcommand(&action.name)))
     else {
-        return Err(usage("give one action: -collect, -finalize, -report or -command. See `prof --help`"));
+        return Err(usage("give one action: -collect, -finalize, -report, -import or -command. See `prof --help`"));
     };
     let results = settings.iter().filter(|setting| setting.name == "result-dir").count();
     let command = match cli.find_subcommand("diff").filter(|_| action.name == "report" && results > 1) {
@@ -119,8 +125,20 @@ fn rewrite(words: &[OsString]) -> Result<(Vec<OsString>, Vec<String>), Error> {
         None => command,
     };
     let mut line = Line::new(command, action);
-    settings.iter().try_for_each(|setting| line.add(setting))?;
-    Ok(line.finish(workload))
+    // For one function, VTune chooses between source and assembly by the grouping.
+    let is_annotated = line.subject.as_deref() == Some("hotspots")
+        && settings.iter().any(|it| it.name == "source-object" && it.value.as_bytes().starts_with(b"function="));
+    for setting in &settings {
+        let groups_by =
+            |key: &str| is_annotated && setting.name == "group-by" && setting.value.to_string_lossy().contains(key);
+        if groups_by("address") || groups_by("basic-block") {
+            line.subject = Some("asm".to_owned());
+        } else if !groups_by("source-line") {
+            line.add(setting)?;
+        }
+    }
+    let imported = (action.name == "import").then(|| action.value.clone());
+    Ok(line.finish(&Vec::from_iter(imported.into_iter().chain(workload.iter().cloned()))))
 }
 
 /// Options end at `--`, or at the first word that is none.
@@ -171,7 +189,7 @@ struct Line<'a> {
 impl<'a> Line<'a> {
     fn new(command: &'a Command, action: &Setting) -> Self {
         let subject = match (&*action.name, &*action.value.to_string_lossy().to_lowercase()) {
-            ("finalize", _) => None,
+            ("finalize" | "import", _) => None,
             ("collect", "concurrency" | "locksandwaits") => Some("threading".to_owned()),
             ("command", "cancel") => Some("stop".to_owned()),
             (_, subject) => Some(subject.to_owned()),
