@@ -20,7 +20,7 @@ fn a_known_profile_is_explored_with_mouse_and_keys() {
     phases().save(&sandbox, "r");
     let viewer = Viewer::start(&sandbox);
     let browser = &mut Browser::open(&sandbox, &viewer.address);
-    for step in [summary, timeline, filters, flame_graph, trees, address_and_theme] {
+    for step in [summary, timeline, filters, flame_graph, trees, address_and_theme, narrow_window] {
         browser.load(&viewer.address);
         step(browser);
     }
@@ -122,6 +122,16 @@ fn trees(browser: &mut Browser) {
     assert_eq!(names(browser, DOWN), "app main work [unsampled]");
 }
 
+fn narrow_window(browser: &mut Browser) {
+    let size = serde_json::json!({"width": 480, "height": 720, "deviceScaleFactor": 1, "mobile": false});
+    browser.call("Emulation.setDeviceMetricsOverride", size);
+    for (key, part, least) in [("1", "#search", 100), ("3", ".indented", 200), ("5", "#source-pane", 400)] {
+        browser.press(key);
+        let place = format!("document.querySelector('{part}').getBoundingClientRect()");
+        assert_eq!(browser.eval(&format!("{place}.width >= {least} && {place}.right <= 480")), true, "{part}");
+    }
+}
+
 fn address_and_theme(browser: &mut Browser) {
     let background = "getComputedStyle(document.body).backgroundColor";
     let light = browser.eval(background);
@@ -204,4 +214,13 @@ fn a_real_run_shows_its_source_its_assembly_and_what_lacks_symbols() {
     );
     assert!(browser.text("#symbols summary").contains("named functions and lines"));
     browser.screenshot("symbols");
+}
+
+#[test]
+fn the_summary_has_the_sections_of_the_analysis() {
+    let sandbox = Sandbox::new();
+    sandbox.prof("collect -a threading -- sleep 0.2").succeeds();
+    let viewer = Viewer::start(&sandbox);
+    let text = Browser::open(&sandbox, &viewer.address).text("#summary");
+    assert!(["Blocked", "Wait (s)", "on average"].iter().all(|part| text.contains(part)), "{text}");
 }

@@ -18,14 +18,24 @@ const NAME_WIDTH: usize = 40;
 
 /// Labelled lines, then a table, under a title.
 #[derive(Default)]
-struct Section<'a> {
-    title: String,
-    lines: Vec<(&'static str, String)>,
+pub struct Section<'a> {
+    pub title: String,
+    pub lines: Vec<(&'static str, String)>,
     headings: Vec<&'static str>,
     rows: Vec<Vec<Cell<'a>>>,
 }
 
-fn sections(metrics: &Metrics) -> Vec<Section<'_>> {
+impl Section<'_> {
+    pub fn write_table(&self, output: &mut Output) -> io::Result<()> {
+        let mut table = Table::new(Format::Text);
+        for (index, heading) in self.headings.iter().enumerate() {
+            table.column("", heading, move |row: &Vec<Cell>| row[index].clone());
+        }
+        if self.rows.is_empty() { Ok(()) } else { table.write(&self.rows, output) }
+    }
+}
+
+pub fn sections(metrics: &Metrics) -> Vec<Section<'_>> {
     let mut sections = Vec::new();
     if let Some(threading) = &metrics.threading {
         sections.push(section("Waits", threading, waits));
@@ -46,20 +56,15 @@ fn sections(metrics: &Metrics) -> Vec<Section<'_>> {
 }
 
 pub(super) fn write(metrics: &Metrics, output: &mut Output) -> io::Result<()> {
-    for Section { title, lines, headings, rows } in sections(metrics) {
+    for section in sections(metrics) {
+        let Section { title, lines, .. } = &section;
         writeln!(output.out)?;
-        output.paragraph("", &ui::printable_name(&title))?;
+        output.paragraph("", &ui::printable_name(title))?;
         let width = lines.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
-        for (label, text) in &lines {
+        for (label, text) in lines {
             output.paragraph(&format!("  {label:width$} "), &ui::printable_name(text))?;
         }
-        if !rows.is_empty() {
-            let mut table = Table::new(Format::Text);
-            for (index, heading) in headings.iter().enumerate() {
-                table.column("", heading, move |row: &Vec<Cell>| row[index].clone());
-            }
-            table.write(&rows, output)?;
-        }
+        section.write_table(output)?;
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
+pub use analysis::sections;
 pub use annotate::{assembly, source};
 pub use diff::diff;
 pub use events::hw_events;

@@ -14,6 +14,8 @@ use crate::report::{self, Format, Output};
 use crate::summary::Summary;
 use crate::ui::printable_name;
 
+const TABLE_WIDTH: usize = 88;
+
 #[derive(Serialize)]
 pub struct Overview {
     result: String,
@@ -34,14 +36,16 @@ pub struct Overview {
 /// Labelled lines, as `report summary` prints them.
 #[derive(Serialize)]
 struct Section {
-    title: &'static str,
+    title: String,
     lines: Vec<(&'static str, String)>,
+    /// Aligned text, or nothing.
+    table: String,
 }
 
 impl Section {
-    fn new(title: &'static str, lines: Vec<(&'static str, String)>) -> Self {
+    fn new(title: &str, lines: Vec<(&'static str, String)>) -> Self {
         let lines = lines.into_iter().map(|(label, value)| (label, printable_name(&value).into_owned()));
-        Section { title, lines: lines.collect() }
+        Section { title: printable_name(title).into_owned(), lines: lines.collect(), table: String::new() }
     }
 }
 
@@ -66,12 +70,16 @@ impl Api {
         modules.retain(|info| !info.module.kind.is_kernel());
         modules.sort_by_key(|info| Reverse(info.self_weight));
         let keys = [("process", Field::Pid), ("rank", Field::Rank), ("host", Field::Host)];
+        let mut sections = vec![Section::new("Whole run", report::figures(&summary))];
+        for section in report::sections(&summary.metrics) {
+            let mut table = Vec::new();
+            section.write_table(&mut Output { width: TABLE_WIDTH, ..Output::text(&mut table, None) })?;
+            sections.push(Section { table: String::from_utf8(table)?, ..Section::new(&section.title, section.lines) });
+        }
+        sections.push(Section::new("Collection", report::setting(&summary)));
         Ok(Overview {
             result: printable_name(&profile.result_path().to_string_lossy()).into_owned(),
-            sections: vec![
-                Section::new("Whole run", report::figures(&summary)),
-                Section::new("Collection", report::setting(&summary)),
-            ],
+            sections,
             command: summary.command.map(|command| printable_name(&command).into_owned()),
             findings: summary.findings,
             elapsed_ns,

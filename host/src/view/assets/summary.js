@@ -6,9 +6,12 @@ import { el, fill } from './dom.js';
 import { costCells, detailCell, metricTitle, nameCell, nothingHere } from './format.js';
 import { go, scope, state, toggleFilter } from './state.js';
 
-/** Sets `commands` in a message as code. @param {string} message */
+/** Sets `commands` in a message as code, and lets no line break within an --option. @param {string} message */
 export function prose(message) {
-  return message.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el('code', {}, part) : part));
+  return message.split(/(`[^`]+`|(?<=\s)--?[a-z][a-z-]{0,24})/).map((part, index) => {
+    if (index % 2 === 0) return part;
+    return part.startsWith('`') ? el('code', {}, part.slice(1, -1)) : el('span', 'option', part);
+  });
 }
 
 /** @param {[string, string][]} lines */
@@ -53,7 +56,16 @@ export function summaryView(overview) {
   const findings = overview.findings.map(({ id, message }) =>
     el('li', {}, el('span', {}, ...prose(message)), el('code', 'hint', id)),
   );
-  const sections = overview.sections.map(({ title, lines }) => el('section', {}, el('h2', {}, title), facts(lines)));
+  const sections = overview.sections.map(({ title, lines, table }) => {
+    const [heading = '', remark] = title.split(/(?:: | (?=\())(.*)/);
+    return el(
+      'section',
+      {},
+      el('h2', {}, heading, !!remark && el('small', {}, ' ', ...prose(remark))),
+      facts(lines),
+      !!table && el('pre', {}, table),
+    );
+  });
   const lists = [topList('function', 'Functions', 15), topList('module', 'Modules', 6)];
   const element = el(
     'div',

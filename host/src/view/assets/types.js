@@ -9,7 +9,7 @@
  * @property {string} result
  * @property {string | null} command
  * @property {{id: string, message: string}[]} findings
- * @property {{title: string, lines: [string, string][]}[]} sections
+ * @property {{title: string, lines: [string, string][], table: string}[]} sections
  * @property {number} elapsed_ns
  * @property {{time_ns: number, label: string}[]} marks
  * @property {[number, number][]} pauses
