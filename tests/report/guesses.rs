@@ -48,3 +48,34 @@ fn an_export_takes_its_format_from_the_file_name() {
         assert!(sandbox.sh(&format!("cat {}", options.split(' ').next().unwrap())).starts_with(start), "{options}");
     }
 }
+
+#[test]
+fn a_table_takes_its_format_from_the_file_name() {
+    let sandbox = saved();
+    for (line, file, start) in [
+        ("report hotspots", "x.csv", "function,"),
+        ("report", "x.JSON", "{"),
+        ("diff before before", "y.csv", "function,"),
+        ("report hotspots --format text", "z.csv", "Self"),
+        ("report hotspots", "x.txt", "Self"),
+    ] {
+        sandbox.prof(&format!("{line} -o {file}")).succeeds();
+        assert!(sandbox.sh(&format!("cat {file}")).starts_with(start), "{line} -o {file}");
+    }
+}
+
+#[test]
+fn a_folder_of_packed_packages_is_called_so() {
+    let sandbox = saved();
+    sandbox.sh("mkdir -p debs/pool other; touch debs/pool/app-dbg.deb; cp /bin/true other");
+    let finalize = || sandbox.prof("finalize --search-dir other --search-dir debs").succeeds().stderr;
+    assert_eq!(finalize().matches("app-dbg.deb is a package; unpack it").count(), 1);
+    sandbox.sh("cp /bin/true debs");
+    assert!(!finalize().contains("is a package"));
+}
+
+#[test]
+fn source_names_the_function_that_it_chose() {
+    let text = saved().prof("report source").succeeds().stdout;
+    assert!(text.starts_with("solve in libapp.so\n"), "{text}");
+}

@@ -124,6 +124,11 @@ impl Index {
         others.map(|(path, _)| path.as_path()).collect()
     }
 
+    pub fn has_elf_under(&self, root: &Path) -> bool {
+        let Contents { by_build_id, others } = self.contents.get_or_init(|| self.read_contents());
+        by_build_id.values().flatten().chain(others.iter().map(|(path, _)| path)).any(|path| path.starts_with(root))
+    }
+
     fn read_contents(&self) -> Contents {
         let _phase = tracing::info_span!("identify files in search dirs", files = self.files.len()).entered();
         let identify = |file: &(Box<OsStr>, usize)| {

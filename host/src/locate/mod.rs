@@ -21,6 +21,8 @@ pub use located::{Found, Located, Rejected, Trail};
 
 /// How many unreadable folders a report lists.
 const MAX_CLOSED: usize = 5;
+const PACKAGES: [&str; 3] = ["deb", "ddeb", "rpm"];
+const UNPACK: &str = "is a package; unpack it with `dpkg -x` or `rpm2cpio`, and search that folder";
 
 /// The folders given with `--search-dir`: sysroots, build trees or flat folders. A file may stand
 /// for a folder that holds only it.
@@ -33,11 +35,8 @@ pub struct SearchDirs {
 impl SearchDirs {
     pub fn new(roots: Vec<PathBuf>) -> Result<Self> {
         for root in &roots {
-            if root.is_file() && root.extension().is_some_and(|it| it == "deb" || it == "ddeb" || it == "rpm") {
-                bail!(
-                    "{} is a package; unpack it with `dpkg -x` or `rpm2cpio`, and search that folder",
-                    root.display()
-                );
+            if root.is_file() && root.extension().is_some_and(|it| PACKAGES.iter().any(|other| it == *other)) {
+                bail!("{} {UNPACK}", root.display());
             }
             let opened = if root.is_file() { Ok(()) } else { root.read_dir().map(drop) };
             opened.with_context(|| format!("cannot search {}; check the path after --search-dir", root.display()))?;
@@ -113,8 +112,19 @@ impl SearchDirs {
         })
     }
 
+    fn walk(&self) -> Index {
+        let index = Index::walk(&self.roots);
+        for root in &self.roots {
+            let mut packages = PACKAGES.iter().flat_map(|extension| index.with_extension(extension));
+            if let Some(package) = packages.find(|it| it.starts_with(root)).filter(|_| !index.has_elf_under(root)) {
+                crate::ui::say(format_args!("{} holds no ELF file. {} {UNPACK}", root.display(), package.display()));
+            }
+        }
+        index
+    }
+
     fn index(&self, trail: &mut Trail) -> Option<&Index> {
-        let index = (!self.roots.is_empty()).then(|| self.index.get_or_init(|| Index::walk(&self.roots)))?;
+        let index = (!self.roots.is_empty()).then(|| self.index.get_or_init(|| self.walk()))?;
         self.roots.iter().for_each(|root| trail.search(format_args!("{} (recursively)", root.display())));
         index.closed.iter().take(MAX_CLOSED).for_each(|folder| trail.search(folder));
         Some(index)

@@ -7,14 +7,29 @@ use super::columns::cost_columns;
 use super::table::{Cell, Table};
 use super::{Format, Output};
 use crate::query::annotate::{Assembly, InstructionRow, LineRow, Listing};
-use crate::query::{Field, Selection, Value};
+use crate::query::{Field, Selection, Value, name};
 
 fn text_or_unknown(text: &Option<String>) -> Value<'_> {
     text.as_deref().map_or(Value::Unknown, Value::Text)
 }
 
-pub fn source(selection: &Selection, listings: &[Listing], limit: usize, output: &mut Output) -> io::Result<()> {
+pub fn source(
+    selection: &Selection,
+    functions: &[u32],
+    listings: &[Listing],
+    limit: usize,
+    output: &mut Output,
+) -> io::Result<()> {
     let is_text = output.format == Format::Text;
+    if is_text && let [first, others @ ..] = functions {
+        let columns = selection.profile().columns();
+        let first = &columns.functions[*first as usize];
+        let mut title = title(columns.str(first.name), columns.str(first.module), output);
+        if !others.is_empty() {
+            title += &format!(", and {} of that name", crate::ui::count(others.len() as u64, "more function"));
+        }
+        heading(&title, None, output)?;
+    }
     let mut table = Table::<(&Listing, &LineRow)>::new(output.format);
     cost_columns(&mut table, selection, true, |(_, line)| (line.own, line.total));
     if is_text {
@@ -59,12 +74,13 @@ pub fn assembly(selection: &Selection, runs: &[Assembly], limit: usize, output: 
             (Some(file), Some(line)) => Cell::text(format!("{}:{line}", file.display())),
             _ => Cell::Empty,
         });
-    let heading = |run: &Assembly, output: &mut Output| {
-        let function =
-            crate::query::name::shorten(&run.function, output.width.saturating_sub(run.module.len() + 4).max(20));
-        heading(&format!("{function} in {}", run.module), run.problem, output)
-    };
+    let heading =
+        |run: &Assembly, output: &mut Output| heading(&title(&run.function, &run.module, output), run.problem, output);
     sections(&table, runs, |run| &run.instructions, heading, limit, output)
+}
+
+fn title(function: &str, module: &str, output: &Output) -> String {
+    format!("{} in {module}", name::shorten(function, output.width.saturating_sub(module.len() + 4).max(20)))
 }
 
 fn heading(title: &str, warning: Option<&str>, output: &mut Output) -> io::Result<()> {

@@ -71,7 +71,7 @@ fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io
             .column("", "Function", |&row| Cell::function(&row.function))
             .column("", "Module", |&row| Cell::text(&row.module));
         table.write(&summary.top_functions.iter().collect::<Vec<_>>(), output)?;
-        if let Some(folder) = profile.map(|profile| ui::shell_word(profile.result_path())) {
+        if let Some(folder) = profile.filter(|_| summary.samples > 0).map(|it| ui::shell_word(it.result_path())) {
             output.paragraph("", &format!("For their callers: prof report callstacks -r {folder}"))?;
         }
     }

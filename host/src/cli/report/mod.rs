@@ -75,7 +75,7 @@ impl Args {
     }
 
     fn folds_code(&self) -> bool {
-        self.report == Report::Asm && self.table.format == Format::Text
+        self.report == Report::Asm && self.table.format() == Format::Text
     }
 }
 
@@ -102,7 +102,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         bail!("that function is generated code, whose map has no lines; `prof report top-down` shows what it calls");
     }
     let keys = if args.group_by.is_empty() { &[Key::Function][..] } else { &args.group_by };
-    let min_share = args.min_percent.unwrap_or(if args.table.format == Format::Text { 0.5 } else { 0.01 }) / 100.0;
+    let min_share = args.min_percent.unwrap_or(if args.table.format() == Format::Text { 0.5 } else { 0.01 }) / 100.0;
     let table = &args.table;
     table.write(|output| {
         match args.report {
@@ -118,7 +118,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Report::Source => {
                 let listings =
                     selection.source(&functions, &SourceFiles::new(&result, &profile, args.profile.source_dirs()));
-                report::source(&selection, &listings, table.limit_or(usize::MAX), output)?;
+                report::source(&selection, &functions, &listings, table.limit_or(usize::MAX), output)?;
             }
             Report::Asm => {
                 let symbolizer = Symbolizer::new(&result, Arc::default());

@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
 
 use super::overwrite;
 use crate::profile::Profile;
@@ -106,8 +107,9 @@ impl Destination {
 
 #[derive(Debug, clap::Args)]
 pub struct TableArgs {
-    #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    pub format: Format,
+    /// [default: csv or json if FILE has that extension, else text]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
     /// One character, or comma, semicolon, colon, tab or space
     #[arg(long, value_name = "CHAR", default_value = "comma", value_parser = delimiter)]
     csv_delimiter: u8,
@@ -119,6 +121,11 @@ pub struct TableArgs {
 }
 
 impl TableArgs {
+    pub fn format(&self) -> Format {
+        let by_name = || Format::from_str(self.destination.file()?.extension()?.to_str()?, true).ok();
+        self.format.or_else(by_name).unwrap_or_default()
+    }
+
     /// The limit that was given, or else `default`.
     pub fn limit_or(&self, default: usize) -> usize {
         self.limit.map_or(default, |limit| if limit == 0 { usize::MAX } else { limit })
@@ -126,7 +133,7 @@ impl TableArgs {
 
     /// The limit that was given. Without one, text on a terminal gets `screenful` rows.
     pub fn limit(&self, screenful: usize) -> usize {
-        self.limit_or(if self.format == Format::Text && self.destination.is_terminal() {
+        self.limit_or(if self.format() == Format::Text && self.destination.is_terminal() {
             screenful
         } else {
             usize::MAX
@@ -136,7 +143,7 @@ impl TableArgs {
     pub fn write<T>(&self, write: impl FnOnce(&mut Output) -> Result<T>) -> Result<T> {
         self.destination.write(|out| {
             let text = Output::text(out, self.destination.is_terminal().then(console::Term::stdout));
-            write(&mut Output { format: self.format, csv_delimiter: self.csv_delimiter, ..text })
+            write(&mut Output { format: self.format(), csv_delimiter: self.csv_delimiter, ..text })
         })
     }
 }
