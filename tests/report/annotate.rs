@@ -61,6 +61,7 @@ fn sources_are_found_by_their_longest_suffix() {
 
     sandbox.sh("echo >> build/src/hot.c; touch -d '1 minute' build/src/hot.c");
     assert!(sandbox.prof("report source").succeeds().stdout.contains("has changed since the collection"));
+    assert_eq!(status(&sandbox, "--source-search-dir ."), "newer");
     sandbox.sh("rm -r build");
     assert_eq!(status(&sandbox, ""), "missing");
     assert!(sandbox.prof("report source").succeeds().stdout.contains("--source-search-dir"));

@@ -224,3 +224,29 @@ fn the_summary_has_the_sections_of_the_analysis() {
     let text = Browser::open(&sandbox, &viewer.address).text("#summary");
     assert!(["Blocked", "Wait (s)", "on average"].iter().all(|part| text.contains(part)), "{text}");
 }
+
+#[test]
+fn a_warning_and_the_callers_are_in_sight() {
+    let sandbox = Sandbox::new();
+    let filler = "n = n * 3 + 1;\n".repeat(150);
+    sandbox
+        .write("long.c", format!("volatile int n;\nint main() {{ for (int i = 0; i < 500000; i++) {{\n{filler}}} }}"));
+    sandbox.sh(r#"cc -g -O1 long.c -o long; "$PROF" collect -r r -- ./long; touch -d tomorrow long.c"#);
+    let stacks: Vec<_> = (0..80).map(|index| (format!("main;caller{index};f{index}"), 100 - index)).collect();
+    let in_sight = |browser: &mut Browser, part: &str| {
+        let place = format!("document.querySelector('{part}').getBoundingClientRect()");
+        let seen = format!("document.elementFromPoint({place}.left + 9, {place}.top + 9)?.closest('{part}')");
+        assert_eq!(browser.eval(&format!("!!{seen}")), true, "{part}");
+    };
+    let viewer = Viewer::start(&sandbox);
+    let browser = &mut Browser::open(&sandbox, &format!("{}#view=source", viewer.address));
+    browser.eval("document.querySelector('#source-pane').scrollTop = 1000");
+    in_sight(browser, "#source-pane .warning");
+
+    Recording::of(&Vec::from_iter(stacks.iter().map(|(stack, count)| (&**stack, *count)))).save(&sandbox, "many");
+    let viewer = Viewer::of(&sandbox, &mut super::view(&sandbox, "-r many"));
+    browser.load(&format!("{}#view=bottom-up&search=f70", viewer.address));
+    browser.press("ArrowDown");
+    browser.press("c");
+    in_sight(browser, "#bottom-up [aria-selected] + .row");
+}

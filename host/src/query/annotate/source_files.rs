@@ -91,6 +91,7 @@ impl SourceFiles {
             let mut bytes = vec![0; file.len() as usize];
             let Ok(()) = open_regular(&path).and_then(|mut source| source.read_exact(&mut bytes)) else { continue };
             let text = String::from_utf8_lossy(&bytes).into_owned();
+            let is_compiled = || path.canonicalize().ok() == compiled.canonicalize().ok();
             let authenticity = match md5 {
                 // A checkout may have changed the line ends.
                 Some(md5) if Md5::digest(&bytes) == md5 || Md5::digest(text.replace("\r\n", "\n")) == md5 => {
@@ -98,7 +99,7 @@ impl SourceFiles {
                 }
                 Some(_) => Authenticity::Different,
                 // A copy elsewhere is as new as its copying, which says nothing.
-                None if path == compiled && self.collected.is_some() && file.modified().ok() > self.collected => {
+                None if is_compiled() && self.collected.is_some() && file.modified().ok() > self.collected => {
                     Authenticity::Newer
                 }
                 None => Authenticity::Unverified,

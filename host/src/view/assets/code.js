@@ -12,10 +12,16 @@ import { prose } from './summary.js';
 const LISTED_FUNCTIONS = 100;
 const NO_LINES = 'Build with -g, or give the debug file to `prof finalize --search-dir DIR`.';
 
-/** @param {string} title @param {string} detail @param {string | null} warning */
-function heading(title, detail, warning) {
+/**
+ * The heading stays in sight: a pane opens at its hottest line, far below a warning that the lines may be wrong.
+ * @param {string} title @param {string} detail @param {string | null} warning @param {Row[]} rows
+ */
+function section(title, detail, warning, rows) {
   const name = el('h3', { title }, el('span', 'name clip', title), el('span', 'hint clip', detail));
-  return [name, warning !== null && el('p', 'warning', ...prose(warning))];
+  const heading = el('div', 'heading', name, warning !== null && el('p', 'warning', ...prose(warning)));
+  const element = el('section', {}, heading);
+  for (const row of rows) element.append(row.element);
+  return element;
 }
 
 /** @param {Line} line @param {string | null} file @param {number} whole @param {HTMLElement[]} cells @returns {Row} */
@@ -35,7 +41,7 @@ function codeRow(line, file, whole, ...cells) {
 function sourceRows({ files, whole }) {
   /** @type {Row[]} */
   const rows = [];
-  const content = files.flatMap(({ file, found_at, warning, lines }) => {
+  const content = files.map(({ file, found_at, warning, lines }) => {
     const made = lines.map((line, index) => {
       const row = codeRow(line, file, whole, el('span', 'number', `${line.line ?? ''}`), el('code', {}, line.text));
       row.element.classList.toggle('after-gap', index > 0 && line.line !== (lines[index - 1].line ?? 0) + 1);
@@ -44,10 +50,7 @@ function sourceRows({ files, whole }) {
     rows.push(...made);
     const path = found_at ?? file ?? 'No line information';
     const cut = path.lastIndexOf('/') + 1;
-    return [
-      ...heading(path.slice(cut), path.slice(0, cut), file === null ? NO_LINES : warning),
-      ...made.map((row) => row.element),
-    ];
+    return section(path.slice(cut), path.slice(0, cut), file === null ? NO_LINES : warning, made);
   });
   return { rows, content };
 }
@@ -56,7 +59,7 @@ function sourceRows({ files, whole }) {
 function assemblyRows({ runs, runs_left_out, whole }) {
   /** @type {Row[]} */
   const rows = [];
-  const content = runs.flatMap((run) => {
+  const content = runs.map((run) => {
     const made = run.instructions.map((it, index) => {
       const [, mnemonic, operands] = it.text?.match(/^(\S*)(.*)$/) ?? [];
       const line = el('span', 'number', it.line !== run.instructions[index - 1]?.line && `${it.line ?? ''}`);
@@ -66,7 +69,7 @@ function assemblyRows({ runs, runs_left_out, whole }) {
       return row;
     });
     rows.push(...made);
-    return [...heading(run.function, run.module, run.problem), ...made.map((row) => row.element)];
+    return section(run.function, run.module, run.problem, made);
   });
   return {
     rows,

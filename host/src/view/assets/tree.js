@@ -10,6 +10,7 @@ import { adjust, go, parsePath, scope, selectFunction, selectedFunction, state, 
 /** @typedef {{row: Entry | Rest, parent: string, path: string, element: HTMLElement}} Item */
 
 const TOP_ROWS = 150;
+const CHILDREN_IN_SIGHT = 5;
 const PAGE_ROWS = 20;
 /** Deeper trees shift to the left, so that the current row stays in sight. */
 const LEVELS_IN_SIGHT = 24;
@@ -164,6 +165,9 @@ export function treeView(direction, overview) {
       const same = items.filter((item) => functionOf(item) === selectedFunction());
       cursor = same.sort((a, b) => a.row.depth - b.row.depth)[0]?.path ?? '';
     }
+    // What an open row holds is what was asked for, and lies below it.
+    const inside = items.filter((item) => cursor && item.parent === cursor);
+    inside.slice(0, CHILDREN_IN_SIGHT).at(-1)?.element.scrollIntoView({ block: 'nearest' });
     showCursor();
     markMatches();
   });
