@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::recording::Recording;
+use crate::support::recording::{MS, Recording};
 use crate::support::{Run, Sandbox};
 
 #[test]
@@ -33,4 +33,18 @@ fn tells_real_changes_from_noise_across_a_rebuild() {
     sandbox.prof("diff before after --fail-above 5 --filter function=typo").exits(125).says("nothing to compare");
     sandbox.prof("diff after before --fail-above 5 --filter function=added").succeeds();
     sandbox.prof("diff before nowhere").exits(125).says("nowhere");
+}
+
+#[test]
+fn a_little_unsampled_time_is_noise() {
+    let sandbox = Sandbox::new();
+    for (result, unsampled) in [("none", 0), ("little", 20), ("much", 200)] {
+        let mut recording = Recording::of(&[("main;solve", 500)]);
+        recording.totals.cpu_time_ns += unsampled * MS;
+        recording.save(&sandbox, result);
+    }
+    for (result, verdict) in [("little", "noise"), ("much", "slower")] {
+        let csv = sandbox.prof(&format!("diff none {result} --format csv")).succeeds().stdout;
+        assert!(csv.lines().any(|row| row.starts_with("[unsampled]") && row.ends_with(verdict)), "{csv}");
+    }
 }

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Cost, Field, Key, Selection, Value};
+use super::{Cost, Field, Key, Selection, UNSAMPLED, Value};
 
 /// Many rows are compared at once, so a change counts only beyond this many standard deviations.
 const DEVIATIONS: f64 = 3.0;
@@ -65,8 +65,12 @@ pub fn diff<'a>(before: &'a Selection, after: &'a Selection, keys: &[Key]) -> (V
         rows = join_moved(rows, module);
     }
     let intervals = [before, after].map(|side| side.query().metric.interval(side.profile()));
+    let variances = |costs: [Cost; 2]| variance(costs[0], intervals[0]) + variance(costs[1], intervals[1]);
+    let of_all_samples = variances([before.sampled(), after.sampled()]);
     let change = |(values, costs): (Vec<Value<'a>>, [Cost; 2])| {
-        let deviation = (variance(costs[0], intervals[0]) + variance(costs[1], intervals[1])).sqrt();
+        // Unsampled time is what all samples leave over, so it has the noise of them all.
+        let is_remainder = values.contains(&Value::Text(UNSAMPLED));
+        let deviation = (variances(costs) + if is_remainder { of_all_samples } else { 0.0 }).sqrt();
         let within_noise = costs[0].amount.abs_diff(costs[1].amount) as f64 <= DEVIATIONS * deviation;
         Change { values, before: costs[0], after: costs[1], within_noise }
     };
