@@ -85,6 +85,7 @@ fn assembly_import_and_help_are_asked_for_as_in_vtune() {
     sandbox.prof("-import Packed.tar.zst -r copy").succeeds();
     for (options, column) in [
         ("-source-object function=solve -group-by basic-block,address", "Instruction"),
+        ("-group-by process-id,thread-id,cpuid,source-function", "TID"),
         ("-group-by address -source-object function=solve", "Instruction"),
         ("-source-object function=solve -group-by source-line", "Source"),
     ] {

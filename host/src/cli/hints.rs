@@ -25,8 +25,18 @@ const HINTS: &[(&str, &[&str], &str)] = &[
     ("collect", &["--target", "--host", "--ssh"], "use --target-system ssh:HOST"),
     ("report", &["-i", "--input"], "name the result with -r DIR; `prof import perf.data` makes one"),
     ("report", &["-s", "--sort"], "use `prof report hotspots --group-by KEY`"),
+    (
+        "report",
+        &["html"],
+        "`prof view` shows a result in the browser, and `prof export -o flame.svg` makes a file for one",
+    ),
+    ("report", &["address", "basic-block"], "use `prof report asm --function NAME`"),
     ("report", &["--stdio"], "leave it out: reports are text"),
-    ("report", &["bottom-up", "-g", "--call-graph"], "use `prof report callstacks` or `prof report top-down`"),
+    (
+        "report",
+        &["bottom-up", "gprof-cc", "-g", "--call-graph"],
+        "use `prof report callstacks` or `prof report top-down`",
+    ),
 ];
 
 /// Puts a hint in place of clap's own tips, where there is one.

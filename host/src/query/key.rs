@@ -8,20 +8,21 @@ use crate::profile::{Columns, NONE, Run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Key {
-    #[value(alias = "symbol", alias = "sym")]
+    #[value(alias = "symbol", alias = "sym", alias = "source-function")]
     Function,
     #[value(alias = "dso")]
     Module,
-    #[value(alias = "file")]
+    #[value(alias = "file", alias = "source-file-path")]
     SourceFile,
     #[value(alias = "line")]
     SourceLine,
-    #[value(alias = "pid")]
+    #[value(alias = "pid", alias = "process-id")]
     Process,
     ProcessName,
-    #[value(alias = "tid")]
+    #[value(alias = "tid", alias = "thread-id")]
     Thread,
     ThreadName,
+    #[value(alias = "cpuid")]
     Cpu,
     Rank,
     Host,
