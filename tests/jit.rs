@@ -120,5 +120,13 @@ fn namesakes_in_different_scripts_are_compared_apart() {
     let verdicts =
         |file| Vec::from_iter(csv.lines().filter(|it| it.contains(file)).flat_map(|it| it.rsplit(',').next()));
     assert_eq!(["/two/index.js", "/two/lib/index.js"].map(verdicts), [["faster"], ["slower"]], "{csv}");
-    assert!(!csv.contains("/one/"), "{csv}");
+    assert!(!csv.contains("/one/") && !csv.contains(":13"), "{csv}");
+}
+
+#[test]
+fn a_long_pattern_keeps_its_start() {
+    let sandbox = Sandbox::new();
+    sandbox.write("map", format!("7e0000000 b RegExp.< src: '^version({})$' flags: ''", "[0-9]+".repeat(30)));
+    collect_in_container(&sandbox, "cp map /tmp/perf-1.map; exec ./jit 0.1 none")
+        .says("RegExp.< src: '^version([0-9]+");
 }

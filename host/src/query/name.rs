@@ -84,6 +84,10 @@ pub fn shorten(function: &str, width: usize) -> Cow<'_, str> {
     if fits(function) {
         return Cow::Borrowed(function);
     }
+    // The brackets in a pattern that node compiled are no arguments.
+    if function.starts_with("RegExp.") {
+        return console::truncate_str(function, width, "…");
+    }
     let own = scripted(function).and_then(|own| function.substr_range(own));
     if let Some((head, place)) = own.map(|own| function.split_at(own.end))
         && let Some(room @ 2..) = width.checked_sub(measure_text_width(head))

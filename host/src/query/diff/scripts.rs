@@ -12,7 +12,8 @@ use crate::query::name;
 const MAX_PARTS: usize = 16;
 
 /// For each side, the row that each script's function is compared in. That is its bare name or, where several files
-/// have one of that name, one of its whole names.
+/// have one of that name, its name up to the end of the file's. A line would be that of only one function
+/// in the row.
 pub fn rows(sides: [&Profile; 2]) -> [FxHashMap<&str, &str>; 2] {
     let functions = sides.map(|profile| {
         let (columns, generated) = (profile.columns(), profile.meta().generated_modules());
@@ -25,7 +26,8 @@ pub fn rows(sides: [&Profile; 2]) -> [FxHashMap<&str, &str>; 2] {
     let mut namesakes: FxHashMap<&str, FxHashMap<&str, &str>> = FxHashMap::default();
     for (side, functions) in functions.iter().enumerate() {
         for &(whole, bare, file) in functions {
-            namesakes.entry(bare).or_default().insert(later(side, file), whole);
+            let end = whole.substr_range(file).map_or(whole.len(), |file| file.end);
+            namesakes.entry(bare).or_default().insert(later(side, file), &whole[..end]);
         }
     }
     [0, 1].map(|side| {
