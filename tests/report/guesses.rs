@@ -26,6 +26,7 @@ fn a_wrong_guess_is_answered_with_what_to_type() {
         ("-report gprof-cc", 2, "prof report callstacks"),
         ("-report summary -format html", 2, "prof view"),
         ("-report hotspots -group-by address", 2, "prof report asm"),
+        ("report -o flame.svg", 2, "prof export -o flame.svg"),
         ("report before", 2, "-r before"),
         ("report hotspots before", 2, "-r before"),
         ("view before", 2, "-r before"),

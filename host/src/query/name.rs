@@ -84,6 +84,10 @@ pub fn shorten(function: &str, width: usize) -> Cow<'_, str> {
     if fits(function) {
         return Cow::Borrowed(function);
     }
+    // A nameless OpenMP region must not pass for the function that it is in.
+    if let Some((region, _)) = function.split_once(" in ").filter(|(region, _)| region.contains("+0x")) {
+        return keep_end(region, width);
+    }
     // The brackets in a pattern that node compiled are no arguments.
     if function.starts_with("RegExp.") {
         return console::truncate_str(function, width, "…");
@@ -175,6 +179,11 @@ mod tests {
         assert_eq!(shorten("Text::operator=(Text const&, int)", 30), "Text::operator=(…)");
         assert_eq!(shorten("Text<char>::operator<=>(Text<char>)", 30), "Text<…>::operator<=>(Text<…>)");
         assert_eq!(shorten("(anonymous namespace)::run(int, int, int)", 30), "(anonymous namespace)::run(…)");
+    }
+
+    #[test]
+    fn a_nameless_region_keeps_its_own_address() {
+        assert_eq!(shorten("libimage.so.3+0x888c0 in libimage.so.3+0x887b0", 15), "…e.so.3+0x888c0");
     }
 
     #[test]

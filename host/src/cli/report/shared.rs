@@ -7,10 +7,11 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
 use super::overwrite;
+use crate::cli::usage;
 use crate::profile::Profile;
 use crate::query::{Filter, Metric, Query, Selection, Subject, TimeRange};
 use crate::report::{Format, Output};
-use crate::{findings, ui};
+use crate::{export, findings, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct QueryArgs {
@@ -141,6 +142,10 @@ impl TableArgs {
     }
 
     pub fn write<T>(&self, write: impl FnOnce(&mut Output) -> Result<T>) -> Result<T> {
+        let is_export = |file: &&PathBuf| self.format() == Format::Text && export::Format::of_file(file).is_some();
+        if let Some(file) = self.destination.file().filter(is_export).filter(|_| self.format.is_none()) {
+            bail!(usage(&format!("a report is text, CSV or JSON; use `prof export -o {}`", ui::shell_word(file))));
+        }
         self.destination.write(|out| {
             let text = Output::text(out, self.destination.is_terminal().then(console::Term::stdout));
             write(&mut Output { format: self.format(), csv_delimiter: self.csv_delimiter, ..text })

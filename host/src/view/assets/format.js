@@ -57,7 +57,13 @@ export function costCells(part, whole) {
 
 /** @param {Label} label */
 export function nameCell(label) {
-  return el('span', { className: `name clip ${label.kind}`, title: label.name }, label.name);
+  // Code without a name differs only in the address at its end.
+  const dir = /\+0x[0-9a-f]+$/.test(label.name) ? 'rtl' : 'ltr';
+  return el(
+    'span',
+    { className: `name clip ${label.kind}`, title: label.name, dir },
+    el('bdi', { dir: 'ltr' }, label.name),
+  );
 }
 
 /** @param {Label} label */
