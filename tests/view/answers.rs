@@ -110,3 +110,15 @@ fn what_the_screen_cannot_show_is_left_out_until_it_is_asked_for() {
     let timeline = viewer.ask("timeline", json!({"scope": {}, "key": "thread", "window": "", "buckets": 10}));
     assert_eq!((&timeline["lanes_left_out"], sum(&timeline["all"][0], "")), (&json!(101), 10_000 * MS));
 }
+
+#[test]
+fn code_without_lines_gets_the_advice_that_fits() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(r#"cc -O2 $SRC/jit.c -o jit; "$PROF" collect -- ./jit 0.2 remove"#);
+    let viewer = Viewer::start(&sandbox);
+    for (text, advice) in [("countdown (tier", "generated code"), ("main", "Build with -g")] {
+        let found = viewer.ask("search", json!({"text": text, "scope": {}}));
+        let warning = |function| viewer.ask("source", json!({"function": function}))["files"][0]["warning"].to_string();
+        assert!(items(&found["functions"]).any(|function| warning(function).contains(advice)), "{text}: {found}");
+    }
+}

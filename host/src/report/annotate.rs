@@ -42,15 +42,9 @@ pub fn source(
         .key(Field::Line, |(_, line)| line.line.map_or(Value::Unknown, Value::Number))
         .column("source", "Source", move |(_, line)| line.text.as_ref().map_or(Cell::Empty, code))
         .column("source_status", "", |(listing, _)| Cell::text(listing.authenticity.name()));
-    let heading = |listing: &Listing, output: &mut Output| match listing.found_at.as_ref().or(listing.file.as_ref()) {
-        Some(path) => heading(path, listing.authenticity.warning(), output),
-        None => heading(
-            "[no line information]",
-            Some(
-                "Build with -g, or give the debug file to `prof finalize --search-dir DIR`. `prof report asm` needs none.",
-            ),
-            output,
-        ),
+    let heading = |listing: &Listing, output: &mut Output| {
+        let path = listing.found_at.as_deref().or(listing.file.as_deref());
+        heading(path.unwrap_or("[no line information]"), listing.warning, output)
     };
     sections(&table, listings, |listing| &listing.lines, heading, limit, output)
 }

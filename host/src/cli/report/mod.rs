@@ -95,10 +95,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let function = args.function.clone().filter(|_| !annotates).map(|value| Filter { subject, negated: false, value });
     let selection = args.query.select(&profile, function)?;
     let functions = if annotates { functions_to_annotate(&selection, args.function.as_deref())? } else { Vec::new() };
-    let (columns, generated) = (profile.columns(), profile.meta().generated_modules());
-    if args.report == Report::Source
-        && functions.iter().all(|&it| generated.contains(columns.str(columns.functions[it as usize].module)))
-    {
+    if args.report == Report::Source && selection.is_generated(&functions) {
         bail!("that function is generated code, whose map has no lines; `prof report top-down` shows what it calls");
     }
     let keys = if args.group_by.is_empty() { &[Key::Function][..] } else { &args.group_by };

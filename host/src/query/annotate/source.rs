@@ -16,6 +16,8 @@ use crate::query::{Cost, Selection};
 const CONTEXT: u32 = 4;
 /// Up to this many lines between two with a cost are shown too.
 const MAX_GAP: u32 = 30;
+const NO_LINES: &str = "Build with -g, or give the debug file to `prof finalize --search-dir DIR`.";
+const GENERATED: &str = "This is generated code, whose map has no lines.";
 
 /// The part of one file that holds a function.
 #[derive(Debug, Serialize)]
@@ -24,6 +26,7 @@ pub struct Listing {
     pub file: Option<String>,
     pub found_at: Option<String>,
     pub authenticity: Authenticity,
+    pub warning: Option<&'static str>,
     /// In order, with gaps where long stretches cost nothing.
     pub lines: Vec<LineRow>,
 }
@@ -61,7 +64,16 @@ impl Selection {
         let listing = |(file, costs)| listing(columns.files.get(file as usize).map(describe), &costs, files);
         let mut listings: Vec<Listing> = by_file.into_iter().map(listing).collect();
         listings.sort_by_key(|listing| Reverse(listing.lines.iter().map(|line| line.total).sum::<Cost>().amount));
+        if self.is_generated(functions) {
+            listings.iter_mut().for_each(|listing| listing.warning = Some(GENERATED));
+        }
         listings
+    }
+
+    /// Whether a JIT made all of `functions`.
+    pub fn is_generated(&self, functions: &[u32]) -> bool {
+        let (columns, generated) = (self.profile().columns(), self.profile().meta().generated_modules());
+        functions.iter().all(|&it| generated.contains(columns.str(columns.functions[it as usize].module)))
     }
 }
 
@@ -89,6 +101,7 @@ fn listing(file: Option<(&str, Option<[u8; 16]>)>, costs: &BTreeMap<u32, Sums>, 
         file: file.map(|(path, _)| path.to_owned()),
         found_at: found.as_ref().map(|found| found.path.display().to_string()),
         authenticity,
+        warning: if file.is_some() { authenticity.warning() } else { Some(NO_LINES) },
         lines: shown.into_iter().map(row).collect(),
     }
 }

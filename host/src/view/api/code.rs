@@ -29,14 +29,7 @@ pub struct Question {
 #[derive(Serialize)]
 pub struct Source {
     whole: u64,
-    files: Vec<File>,
-}
-
-#[derive(Serialize)]
-struct File {
-    #[serde(flatten)]
-    listing: Listing,
-    warning: Option<&'static str>,
+    files: Vec<Listing>,
 }
 
 #[derive(Serialize)]
@@ -82,10 +75,8 @@ impl Api {
 
     pub(super) fn source(&self, question: Question) -> Result<Source> {
         let selection = &self.pick(&question.scope)?.selection;
-        let listings = selection.source(&[self.known(question.function)?], &self.sources);
-        let file =
-            |listing: Listing| File { warning: listing.file.as_ref().and(listing.authenticity.warning()), listing };
-        Ok(Source { whole: selection.whole(), files: listings.into_iter().map(file).collect() })
+        let files = selection.source(&[self.known(question.function)?], &self.sources);
+        Ok(Source { whole: selection.whole(), files })
     }
 
     pub(super) fn assembly(&self, question: Question) -> Result<Code> {

@@ -10,7 +10,6 @@ import { prose } from './summary.js';
 /** @typedef {{place: string, line: Line, element: HTMLElement}} Row `place` is the file and line. */
 
 const LISTED_FUNCTIONS = 100;
-const NO_LINES = 'Build with -g, or give the debug file to `prof finalize --search-dir DIR`.';
 
 /**
  * The heading stays in sight: a pane opens at its hottest line, far below a warning that the lines may be wrong.
@@ -50,7 +49,7 @@ function sourceRows({ files, whole }) {
     rows.push(...made);
     const path = found_at ?? file ?? 'No line information';
     const cut = path.lastIndexOf('/') + 1;
-    return section(path.slice(cut), path.slice(0, cut), file === null ? NO_LINES : warning, made);
+    return section(path.slice(cut), path.slice(0, cut), warning, made);
   });
   return { rows, content };
 }
