@@ -120,7 +120,9 @@ fn a_wait_that_began_before_the_sampling_counts_from_there() {
     for pause in ["", "--resume-after 0.5"] {
         collect(&sandbox, Means::Switches, &format!("--target-pid {} --duration 1.5 {pause}", process.id())).succeeds();
         let active_s = sandbox.figure("elapsed_s") - sandbox.figure("paused_s");
-        assert_near(column(&sandbox.report("hotspots"), "stuck", "total_wait_s"), active_s, 0.2);
+        let waited_s = column(&sandbox.report("hotspots"), "stuck", "total_wait_s");
+        assert_near(waited_s, active_s, 0.2);
+        assert!(waited_s < sandbox.figure("elapsed_s") + 0.002, "{waited_s}");
     }
     process.kill().unwrap();
     process.wait().unwrap();

@@ -33,7 +33,7 @@ pub struct Stream {
     undescribed: Undescribed,
     link: AgentLink,
     files: files::Service,
-    start_ns: u64,
+    pub start_ns: u64,
     kernel: Option<kernel::Layout>,
     kernel_modules: FxHashMap<usize, ModuleId>,
 }

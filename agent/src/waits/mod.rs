@@ -99,6 +99,8 @@ impl Ledger {
         stack: &Stack,
         stream: &mut Stream,
     ) {
+        // A sampler may be watching some time before the collection starts.
+        let length_ns = length_ns.min(end_ns.saturating_sub(stream.start_ns));
         let phase_ns = account.phase % self.interval_ns;
         let intervals = |waited_ns: u64| (waited_ns + phase_ns) / self.interval_ns;
         let waited_ns = &mut account.waited_ns[cause as usize];

@@ -12,6 +12,8 @@ use crate::{Module, Note};
 /// At these sizes the tables start afresh, which bounds the agent's memory. Ids are not reused.
 const MAX_NODES: usize = 400_000;
 const MAX_LOCATIONS: usize = 95_000;
+/// Older tables start afresh at an eighth of those sizes, so that a long run needs no more than its first minute did.
+const YOUNG_NS: u64 = 60_000_000_000;
 const FULL_CHUNK_BYTES: usize = 256 << 10;
 
 /// How far a definition has come in being sent twice.
@@ -92,6 +94,7 @@ pub struct Encoder {
     /// By parent and location.
     nodes: FxHashMap<(u32, u32), Defined>,
     node_count: u32,
+    tables_since_ns: u64,
 }
 
 impl Encoder {
@@ -126,10 +129,7 @@ impl Encoder {
         let Some((&leaf, callers)) = stack.split_first() else {
             return;
         };
-        if self.nodes.len() > MAX_NODES || self.locations.len() > MAX_LOCATIONS {
-            self.nodes.clear();
-            self.locations.clear();
-        }
+        self.limit_tables(tick.time_ns);
         self.samples += 1;
         let chunk = &mut self.chunk;
         self.threads.send_if_due(tick.thread.0, self.chunk_number, &mut chunk.head.threads);
@@ -173,6 +173,15 @@ impl Encoder {
         let mut encoder = Encoder::default();
         encoder.chunk.head.notes.extend(notes);
         encoder.flush()
+    }
+
+    fn limit_tables(&mut self, time_ns: u64) {
+        let share = if time_ns.saturating_sub(self.tables_since_ns) < YOUNG_NS { 1 } else { 8 };
+        if self.nodes.len() > MAX_NODES / share || self.locations.len() > MAX_LOCATIONS / share {
+            self.nodes.clear();
+            self.locations.clear();
+            self.tables_since_ns = time_ns;
+        }
     }
 
     fn put_callers(&mut self, callers: &[Location], ending: Ending) {

@@ -120,6 +120,24 @@ fn stacks_survive_the_tables_starting_afresh() {
 }
 
 #[test]
+fn after_a_minute_only_small_tables_are_kept() {
+    let is_defined_anew = |addresses: u64, seconds: u64| {
+        let chunk =
+            |time_ns| (0..addresses).map(|n| (time_ns, 0, 1, vec![("0".to_owned(), n)], Ending::Complete)).collect();
+        let chunks: [Vec<Plain>; 2] = [chunk(0), chunk(seconds * 1_000_000_000 / TICK_NS * TICK_NS)];
+        let stream = encode(&chunks).concat();
+        assert!(decode(&stream).0 == chunks.concat());
+        let mut decoder = Decoder::new(&stream);
+        let mut first_leaf = || decoder.next_batch().unwrap().unwrap().samples[0].leaf;
+        first_leaf() != first_leaf()
+    };
+    assert_eq!(
+        [is_defined_anew(20_000, 59), is_defined_anew(20_000, 61), is_defined_anew(5_000, 61)],
+        [false, true, false]
+    );
+}
+
+#[test]
 fn a_newer_format_is_named() {
     let stream = frame::wrap_as(FORMAT_VERSION + 1, b"future");
     assert!(Decoder::new(&stream).next_batch().unwrap_err().to_string().contains("newer prof"));
