@@ -29,6 +29,8 @@ const MISC_BUILD_ID: u16 = 1 << 14;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
 const MISC_PREEMPTED: u16 = 1 << 14;
 
+const KEPT_STACK_BYTES: usize = 1 << 20;
+
 const REGISTERS_32_BIT: u64 = 1;
 /// Entries of a call chain from here up are markers, not addresses.
 const FIRST_CONTEXT: u64 = -4095i64 as u64;
@@ -122,6 +124,10 @@ impl Samples {
         self.list.clear();
         self.switches.clear();
         self.addresses.clear();
+        // One backlog would else hold its memory for the rest of the run.
+        if self.stack_bytes.len() < self.stack_bytes.capacity() / 16 {
+            self.stack_bytes.shrink_to(KEPT_STACK_BYTES);
+        }
         self.stack_bytes.clear();
         (self.lost, self.throttles) = (0, 0);
     }
