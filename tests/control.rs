@@ -9,6 +9,7 @@ locally_and_over_ssh!(
     detach_leaves_the_workload_running,
     paused_time_is_apart_and_unsampled,
     attaching_takes_all_threads_and_leaves_them,
+    a_name_that_workers_share_means_their_master,
     signals_reach_the_workload_once,
     a_background_program_is_waited_for,
     children_can_be_left_out,
@@ -93,6 +94,19 @@ fn attaching_takes_all_threads_and_leaves_them(place: &Place) {
     place.sh("touch go");
     prof.exits(0);
     place.collect("--target-process no-such-name").exits(125).says("no process is named");
+}
+
+fn a_name_that_workers_share_means_their_master(place: &Place) {
+    let name = format!("srv{}", place.sandbox.path("").file_name().unwrap().display());
+    let worker = "while [ ! -e go ]; do :; done";
+    let master = format!("({worker}) & ({worker}) & echo ready > log; wait");
+    let pid = place.sh(&format!("cp /bin/dash {name}; ./{name} -c '{master}' > /dev/null 2>&1 & echo $!"));
+    place.wait_for("log", "ready");
+    place.collect(&format!("--target-process {name} --duration 0.5")).succeeds().says(&format!("(pid {})", pid.trim()));
+    let workers = place.sandbox.report("hotspots --group-by process --time-filter :");
+    assert_eq!(workers.as_array().unwrap().len(), 2, "{workers}");
+    place.collect(&format!("--target-process {name} --no-follow-child")).exits(125).says("3 processes are named");
+    place.sh("touch go");
 }
 
 fn signals_reach_the_workload_once(place: &Place) {

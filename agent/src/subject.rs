@@ -4,6 +4,7 @@ use std::process;
 
 use prof_protocol::link::AgentLink;
 use prof_protocol::{Collect, Failure, FailureKind, OsBytes, Scope};
+use rustc_hash::FxHashSet;
 
 use crate::procfs::{self, Stat};
 use crate::sampler::Whom;
@@ -25,7 +26,9 @@ impl Subject {
         Ok(match &collect.subject {
             prof_protocol::Subject::Launch(launch) => Subject::Launched(Workload::prepare(launch, link)?),
             prof_protocol::Subject::Pid(pid) => Subject::Attached(by_pid(*pid).map_err(refuse)?),
-            prof_protocol::Subject::ProcessName(name) => Subject::Attached(by_name(name).map_err(refuse)?),
+            prof_protocol::Subject::ProcessName(name) => {
+                Subject::Attached(by_name(name, collect.follow_children).map_err(refuse)?)
+            }
             prof_protocol::Subject::Nobody => Subject::Nobody,
         })
     }
@@ -85,7 +88,18 @@ fn by_pid(pid: u32) -> Result<Stat, String> {
     process.filter(Stat::is_alive).ok_or_else(missing)
 }
 
-fn by_name(name: &OsBytes) -> Result<Stat, String> {
+fn ancestor_of_all(processes: &[Stat]) -> Option<&Stat> {
+    // Start times are too coarse to tell a parent from its child, so each of the oldest is tried.
+    let oldest = processes.iter().map(|process| process.start_ticks).min()?;
+    processes.iter().filter(|process| process.start_ticks == oldest).find(|candidate| {
+        let family: FxHashSet<u32> = family(candidate.pid).iter().map(|member| member.pid).collect();
+        processes
+            .iter()
+            .all(|process| family.contains(&process.pid) || !Stat::read(process.pid).is_some_and(|it| it.is_alive()))
+    })
+}
+
+fn by_name(name: &OsBytes, follows_children: bool) -> Result<Stat, String> {
     let is_named = |path: &std::path::Path| path == name.as_path() || path.file_name() == Some(name.as_os_str());
     let has_name = |process: &Stat| {
         process.name == *name
@@ -95,6 +109,13 @@ fn by_name(name: &OsBytes) -> Result<Stat, String> {
     let own = [process::id(), std::os::unix::process::parent_id()];
     let everyone = procfs::pids().into_iter().filter(|pid| !own.contains(pid)).filter_map(Stat::read);
     let mut found: Vec<Stat> = everyone.filter(Stat::is_alive).filter(has_name).collect();
+    // Attaching takes descendants too, so a server's name means its master process.
+    if found.len() > 1
+        && follows_children
+        && let Some(ancestor) = ancestor_of_all(&found)
+    {
+        return Ok(ancestor.clone());
+    }
     if found.len() > 1 {
         let describe = |process: &Stat| {
             let words: Vec<String> = procfs::strings(process.pid, "cmdline").iter().map(ToString::to_string).collect();
