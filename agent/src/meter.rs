@@ -11,6 +11,7 @@ pub struct Meter {
     /// What was used in the stretches of sampling that are over.
     used: Times,
     stretch: Stretch,
+    toggles: u64,
 }
 
 enum Stretch {
@@ -21,7 +22,7 @@ enum Stretch {
 impl Meter {
     pub fn new(start_ns: u64, paused: bool, times: Times) -> Self {
         let stretch = if paused { Stretch::Paused { since_ns: start_ns } } else { Stretch::Sampling { from: times } };
-        Meter { start_ns, paused_ns: 0, used: (0, 0), stretch }
+        Meter { start_ns, paused_ns: 0, used: (0, 0), stretch, toggles: 0 }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -30,6 +31,7 @@ impl Meter {
 
     pub fn toggle(&mut self, now_ns: u64, times: Times) {
         (self.paused_ns, self.used) = (self.paused_until(now_ns), self.used_until(times));
+        self.toggles += 1;
         self.stretch =
             if self.is_paused() { Stretch::Sampling { from: times } } else { Stretch::Paused { since_ns: now_ns } };
     }
@@ -46,6 +48,11 @@ impl Meter {
             }
             Stretch::Paused { .. } => self.used,
         }
+    }
+
+    /// How often [`used_until`](Self::used_until) rests on times that were read at a pause or a resume.
+    pub fn toggles(&self) -> u64 {
+        self.toggles
     }
 
     fn paused_until(&self, now_ns: u64) -> u64 {

@@ -143,7 +143,9 @@ impl Recording {
         // Perf's clocks run on while a hypervisor has the CPU. The scheduler's count does not, but misses
         // children that nobody waited for.
         let stolen_ns = procfs::stolen_ns().saturating_sub(self.stolen_before_ns);
-        totals.cpu_time_ns -= totals.cpu_time_ns.saturating_sub(user_ns + system_ns).min(stolen_ns);
+        // Of a living process, `/proc` rounds user and system time down to ticks.
+        let rounding_ns = 2 * procfs::tick_ns() * (self.meter.toggles().div_ceil(2) + u64::from(living));
+        totals.cpu_time_ns -= totals.cpu_time_ns.saturating_sub(user_ns + system_ns + rounding_ns).min(stolen_ns);
         // The kernel splits CPU time by ticks, so only the proportion is taken from there.
         let system_share = (user_ns + system_ns > 0).then(|| system_ns as f64 / (user_ns + system_ns) as f64);
         totals.system_time_ns = system_share.map(|share| (share * totals.cpu_time_ns as f64) as u64);
