@@ -32,6 +32,17 @@ fn node_in_a_container() {
 }
 
 #[test]
+fn the_stubs_of_python_keep_their_callers() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("cc -O2 $SRC/interpreter.c -o interpreter");
+    sandbox.prof("collect -- ./interpreter").succeeds();
+    let stacks = sandbox.stacks().through("main;evaluate");
+    let depth = |stack: &[String]| stack.iter().filter(|frame| *frame == "evaluate").count();
+    let whole: u64 = stacks.0.iter().filter(|(stack, _)| depth(stack) == 3).map(|(_, weight)| weight).sum();
+    assert!(whole * 10 > sandbox.stacks().total() * 9, "{}", sandbox.stacks());
+}
+
+#[test]
 fn a_map_that_is_removed_or_written_anew() {
     let sandbox = Sandbox::new();
     for (mode, name) in [("remove", NAME), ("rewrite", "generated countdown (tier 2)")] {

@@ -17,6 +17,7 @@ pub(crate) struct Image {
     pub arch: Arch,
     pub entry: u64,
     pub is_go: bool,
+    pub is_python: bool,
     loads: Vec<Load>,
     pub eh_frame_hdr: Option<Range<u64>>,
     pub eh_frame: Option<Range<u64>>,
@@ -80,6 +81,7 @@ impl Image {
             arch,
             entry: header.e_entry(LE).into(),
             is_go: false,
+            is_python: false,
             loads: Vec::new(),
             eh_frame_hdr: None,
             eh_frame: None,
@@ -110,6 +112,7 @@ impl Image {
                     image.eh_frame = Some(address..address.saturating_add(in_file.len() as u64));
                 }
                 b".go.buildinfo" => image.is_go = true,
+                b".PyRuntime" => image.is_python = true,
                 b".debug_frame" => image.debug_frame = stored(section, data, in_file),
                 // The older form starts with "ZLIB" and the unpacked size.
                 b".zdebug_frame" => {

@@ -76,6 +76,17 @@ impl Step {
         }
     }
 
+    /// The step out of an x86-64 function that only aligns the stack for its one call.
+    pub fn aligned_call() -> Step {
+        let roles = Roles::of(Arch::X86_64);
+        Step {
+            cfa: Cfa::Offset(roles.sp, 16),
+            return_register: roles.pc,
+            restores: [(roles.pc, Restore::Saved(-8))].into(),
+            kind: StepKind::Inferred,
+        }
+    }
+
     pub fn is_from_sp(&self, arch: Arch) -> bool {
         matches!(self.cfa, Cfa::Offset(base, _) if base == Roles::of(arch).sp)
     }

@@ -185,6 +185,10 @@ impl Tables {
         position.is_calling() && ends_thread(image, position.resumes_at(address)) || is_program_entry()
     }
 
+    pub(crate) fn is_python(&self) -> bool {
+        self.image().is_some_and(|image| image.is_python)
+    }
+
     /// Whether `address` may be where a new thread comes back from `clone`.
     pub(crate) fn is_in_clone(&self, address: u64) -> bool {
         let Some(image) = self.image() else { return false };

@@ -1,5 +1,7 @@
 //! The walk from a sample's registers to its thread's entry.
 
+use std::sync::LazyLock;
+
 use prof_protocol::Arch;
 use prof_protocol::raw::{Ending, Location, MAX_STACK_DEPTH};
 
@@ -13,6 +15,8 @@ use crate::tables::{Basis, Position, Query, Tables};
 /// The sizes of an aarch64 process's addresses that Linux can be built for. The bits above hold
 /// a return address's authentication code.
 const AARCH64_ADDRESS_BITS: [u32; 4] = [48, 47, 42, 39];
+
+static ALIGNED_CALL: LazyLock<Rule> = LazyLock::new(|| Rule::Step(Step::aligned_call()));
 
 /// The code of one process.
 pub trait Code {
@@ -101,7 +105,10 @@ impl Unwinder {
                     }
                     rule
                 }
-                None => &Rule::FramePointer,
+                None => {
+                    let is_stub = came_by == StepKind::Described && self.is_python_stub(&frame, memory, code);
+                    if is_stub { &ALIGNED_CALL } else { &Rule::FramePointer }
+                }
             };
             if let Rule::Planted | Rule::Step(Step { kind: StepKind::Signal, .. }) = rule {
                 location.address = position.resumes_at(location.address);
@@ -125,6 +132,14 @@ impl Unwinder {
             };
         }
         Ending::TooDeep
+    }
+
+    /// Under `-X perf`, Python's interpreter calls itself through a generated stub for each function. In 3.12 and
+    /// 3.13 that has no frame record on x86-64.
+    fn is_python_stub(&self, frame: &Frame, memory: &mut impl Memory, code: &mut impl Code) -> bool {
+        let mut is_python = |pc| ask(code, pc, |tables, _| tables.is_python());
+        self.outermost.is_some_and(|(callee, _)| is_python(callee))
+            && frame.return_from_aligned_call(memory).is_some_and(is_python)
     }
 }
 
