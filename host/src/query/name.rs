@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use console::measure_text_width;
 
 const ELLIPSIS: char = '…';
+/// Those of C++ that hold a bracket, the longest first.
+const OPERATORS: [&str; 13] = ["<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "()", "[]", "<", ">"];
 
 /// Whether the user's `wanted` means `function`: its whole name, or that without leading scopes, parameters,
 /// template arguments, or what compilers and runtimes add.
@@ -105,7 +107,26 @@ pub fn shorten(function: &str, width: usize) -> Cow<'_, str> {
             return Cow::Owned(name);
         }
     }
-    Cow::Owned(keep_end(&collapse(&name, ('(', ')'), 0, Some(ELLIPSIS)), width).into_owned())
+    name = collapse(&name, ('(', ')'), 0, Some(ELLIPSIS));
+    if !fits(&name)
+        && let Some(method) = rust_methods(&bare(function)).into_iter().next()
+    {
+        name = method;
+    }
+    Cow::Owned(without_outer_scopes(&name, width))
+}
+
+fn without_outer_scopes(name: &str, width: usize) -> String {
+    if measure_text_width(name) <= width {
+        return name.to_owned();
+    }
+    let end = keep_end(name, width);
+    if let Some(scope) = end.find("::") {
+        return format!("{ELLIPSIS}{}", &end[scope..]);
+    }
+    // An address, and a name after Go's package, come last. Other names say most at their start.
+    let innermost = name.rsplit("::").next().unwrap_or(name);
+    if innermost.contains(['.', '+']) { end } else { console::truncate_str(innermost, width, "…") }.into_owned()
 }
 
 /// Fits `text` into `width` cells by cutting its start.
@@ -128,15 +149,17 @@ fn collapse(name: &str, (open, close): (char, char), keep: usize, filler: Option
     // For each open bracket, whether it counts. Rust's `<T as Trait>::f` and `(anonymous namespace)` do not.
     let mut brackets = Vec::new();
     let mut depth = 0;
-    // All that precedes the current run of brackets, or the `<=` of `operator<=>`.
-    let mut stem = "";
+    let mut operator_end = 0;
     for (index, c) in name.char_indices() {
         let (before, rest) = name.split_at(index);
-        if !before.ends_with([open, close]) && !before.ends_with("<=") {
-            stem = before;
+        if before.ends_with("operator") {
+            operator_end = index + OPERATORS.iter().find(|it| rest.starts_with(**it)).map_or(0, |it| it.len());
         }
-        let in_operator = (c == open || c == close)
-            && (stem.ends_with("operator") && !before.ends_with("operator()") || c == '>' && before.ends_with('-'));
+        // A space parts `operator<` from its template arguments.
+        if index == operator_end && index > 0 && rest.starts_with(" <") && open == '<' && filler.is_none() {
+            continue;
+        }
+        let in_operator = index < operator_end || c == '>' && before.ends_with('-');
         let hidden_before = depth > keep;
         if c == open && !in_operator {
             let counts = index > 0 && !rest.starts_with("(anonymous") && !rest.starts_with("<impl ");
@@ -179,6 +202,15 @@ mod tests {
         assert_eq!(shorten("Text::operator=(Text const&, int)", 30), "Text::operator=(…)");
         assert_eq!(shorten("Text<char>::operator<=>(Text<char>)", 30), "Text<…>::operator<=>(Text<…>)");
         assert_eq!(shorten("(anonymous namespace)::run(int, int, int)", 30), "(anonymous namespace)::run(…)");
+    }
+
+    #[test]
+    fn a_narrow_name_keeps_what_tells_it_apart() {
+        assert_eq!(shorten("std::operator>><char, std::allocator<char> >(std::istream&)", 20), "…::operator>><…>(…)");
+        assert_eq!(shorten("std::basic_string<char>::_M_data() const", 20), "…::_M_data() const");
+        assert_eq!(shorten("<alloc::string::String as core::cmp::PartialEq>::eq", 20), "…::String::eq");
+        assert_eq!(shorten("__memcpy_avx_unaligned_erms", 20), "__memcpy_avx_unalig…");
+        assert_eq!(shorten("regexp/syntax.(*parser).parseClass", 12), "….parseClass");
     }
 
     #[test]
@@ -225,6 +257,9 @@ mod tests {
             ("JS:o*'open /j.js:1:13", &["open"], "pen"),
             ("JS:open /j.js:1:13", &["open"], "pen"),
             ("Q::operator==(Q const&) const", &["operator==", "Q::operator=="], "operator="),
+            ("std::operator>><char, A<char> >(S<char>&)", &["operator>>", "std::operator>>"], "operator>"),
+            ("std::operator<=><char>(S<char>)", &["operator<=>"], "operator<="),
+            ("std::operator<< <char>(S<char>)", &["operator<<"], "operator<"),
             ("JS:~load node:internal/loader:1:2", &["load"], "loader"),
             ("py::Grid.step:/app.py", &["step", "Grid.step"], "py"),
         ] {

@@ -1,11 +1,9 @@
 //! From the name in a symbol table to the name in the source.
 
-use std::fmt;
-
 use symbolic_common::{Language, Name};
 use symbolic_demangle::{Demangle, DemangleOptions};
 
-use super::names::MAX_NAME_BYTES;
+use super::cpp;
 
 /// What compilers append to the pieces and specialized copies of a function, perhaps with a number.
 /// OpenMP's `_omp_fn` is not among them: people want each parallel region on a row of its own.
@@ -57,31 +55,11 @@ pub fn demangle(name: &str) -> String {
             // The dot in a Fortran submodule's `__m.sub_MOD_f` starts no suffix.
             let own = name.find("_MOD_").unwrap_or(0);
             let (stem, suffix) = name.split_at(name[own..].find('.').map_or(name.len(), |dot| own + dot));
-            let stem = if language == Language::Cpp { cpp(stem) } else { fortran(stem) };
+            let stem = if language == Language::Cpp { cpp::demangle(stem) } else { fortran(stem) };
             stem.map(|stem| stem + suffix)
         }
     };
     demangled.unwrap_or_else(|| name.to_owned())
-}
-
-/// With parameters, so that overloads stay apart. symbolic would give up at 4 KB, which
-/// template-heavy code exceeds. But a few bytes of substitutions can spell gigabytes.
-fn cpp(name: &str) -> Option<String> {
-    struct Bounded(String);
-    impl fmt::Write for Bounded {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            self.0.push_str(text);
-            if self.0.len() > MAX_NAME_BYTES { Err(fmt::Error) } else { Ok(()) }
-        }
-    }
-    let parsing = cpp_demangle::ParseOptions::default().recursion_limit(160);
-    let (symbol, unread) = cpp_demangle::Symbol::with_tail_and_options(name, &parsing).ok()?;
-    let options = cpp_demangle::DemangleOptions::new().no_return_type().recursion_limit(192);
-    // The library does not know all that GCC writes into an `enable_if`, but the name comes before that.
-    [options, options.no_params()].iter().skip((!unread.is_empty()).into()).find_map(|options| {
-        let mut text = Bounded(String::new());
-        symbol.structured_demangle(&mut text, options).ok().map(|()| text.0)
-    })
 }
 
 /// A module's procedure: `__m_MOD_f` from GNU, `m_mp_f_` from Intel and `_QMmPf` from LLVM.
@@ -117,6 +95,14 @@ mod tests {
             ("inner.0", "inner"),
             ("s_mp_add", "s_mp_add"),
             ("_ZSt1fIiENSt9enable_ifIXsrSt1gIT_vE5valueEPS2_E4typeES4_", "std::f<int>"),
+            ("_ZN1AC1IiEEPcT_", "A::A<int>(char*, int)"),
+            ("_ZN1BC2B3tagIdEET_", "B::B[abi:tag]<double>(double)"),
+            ("_ZN1AIiEC1B3tagEi", "A<int>::A[abi:tag](int)"),
+            ("_Z4packIJEEviDpT_", "pack<>(int)"),
+            ("_Z4makeIiJEEvPFvvEDpOT0_", "make<int>(void (*)())"),
+            ("_Z4makeIJEEvDpRKT_", "make<>()"),
+            ("_ZZ4mainENKUlN1n1VIiEEE_clES1_", "main::{lambda(n::V<int>)#1}::operator() const"),
+            ("_ZZ4mainENKUliE_clEi", "main::{lambda(int)#1}::operator()(int) const"),
             ("_Zip", "_Zip"),
             (".cold", ".cold"),
         ] {

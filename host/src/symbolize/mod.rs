@@ -1,6 +1,7 @@
 //! Gives addresses their functions, inlined frames, files and lines, and reads the code at them.
 
 mod companions;
+mod cpp;
 mod demangle;
 mod disassemble;
 mod dwarf;
