@@ -36,6 +36,30 @@ fn tells_real_changes_from_noise_across_a_rebuild() {
 }
 
 #[test]
+fn one_wait_that_grew_is_no_noise() {
+    let sandbox = Sandbox::new();
+    for (result, seconds) in [("short", 0.2), ("long", 1.0)] {
+        sandbox.prof(&format!("collect -a threading -r {result} -- sleep {seconds}")).succeeds();
+    }
+    let csv = sandbox.prof("diff short long --metric blocked --format csv").succeeds().stdout;
+    assert!(csv.lines().nth(1).is_some_and(|row| row.contains("nanosleep") && row.ends_with("slower")), "{csv}");
+    let text = sandbox.prof("diff short long").succeeds().stdout;
+    assert!(text.contains("\nWaits: ") && text.contains("\nElapsed: "), "{text}");
+}
+
+#[test]
+fn results_of_unlike_users_are_called_so() {
+    let sandbox = Sandbox::new();
+    for (result, kernel_sampled) in [("user", false), ("root", true)] {
+        let mut recording = Recording::of(&[("main;solve", 500)]);
+        recording.start.kernel_sampled = kernel_sampled;
+        recording.save(&sandbox, result);
+    }
+    sandbox.prof("diff user root").succeeds().says("only root sampled the kernel");
+    assert!(!sandbox.prof("diff root root").succeeds().stderr.contains("kernel"));
+}
+
+#[test]
 fn a_little_unsampled_time_is_noise() {
     let sandbox = Sandbox::new();
     for (result, unsampled) in [("none", 0), ("little", 20), ("much", 200)] {

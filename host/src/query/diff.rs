@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Cost, Field, Key, Selection, UNSAMPLED, Value};
+use super::{Cost, Field, Key, Metric, Selection, UNSAMPLED, Value};
 
 /// Many rows are compared at once, so a change counts only beyond this many standard deviations.
 const DEVIATIONS: f64 = 3.0;
@@ -64,8 +64,8 @@ pub fn diff<'a>(before: &'a Selection, after: &'a Selection, keys: &[Key]) -> (V
     if let (true, Some(module)) = (keys.contains(&Key::Function), fields.iter().position(|&it| it == Field::Module)) {
         rows = join_moved(rows, module);
     }
-    let intervals = [before, after].map(|side| side.query().metric.interval(side.profile()));
-    let variances = |costs: [Cost; 2]| variance(costs[0], intervals[0]) + variance(costs[1], intervals[1]);
+    let grains = [before, after].map(Grain::of);
+    let variances = |costs: [Cost; 2]| grains[0].variance(costs[0]) + grains[1].variance(costs[1]);
     let of_all_samples = variances([before.sampled(), after.sampled()]);
     let change = |(values, costs): (Vec<Value<'a>>, [Cost; 2])| {
         // Unsampled time is what all samples leave over, so it has the noise of them all.
@@ -86,9 +86,30 @@ fn is_address(function: &str, module: &str) -> bool {
     function.strip_prefix(module).is_some_and(|rest| rest.starts_with("+0x"))
 }
 
-/// Sample counts are taken as Poisson: the variance of a count is the count.
-fn variance(cost: Cost, interval: u64) -> f64 {
-    cost.amount as f64 * cost.amount.checked_div(cost.samples).unwrap_or(interval) as f64
+/// How much one chance event of sampling stands for.
+#[derive(Clone, Copy)]
+struct Grain {
+    interval: u64,
+    most: u64,
+}
+
+impl Grain {
+    fn of(selection: &Selection) -> Grain {
+        let metric = selection.query().metric;
+        let interval = metric.interval(selection.profile());
+        if !metric.is_wait() {
+            return Grain { interval, most: u64::MAX };
+        }
+        // A long wait is one heavy sample, and its length is measured. Chance only shares out the short ones, as
+        // coarsely as CPU time is sampled, or half as often where threads are polled.
+        let cpu = selection.with_metric(Metric::CpuTime).sampled();
+        Grain { interval, most: cpu.amount.checked_div(cpu.samples).unwrap_or(interval).saturating_mul(2) }
+    }
+
+    /// Counts are taken as Poisson: the variance of a count is the count.
+    fn variance(self, cost: Cost) -> f64 {
+        cost.amount as f64 * cost.amount.checked_div(cost.samples).unwrap_or(self.interval).min(self.most) as f64
+    }
 }
 
 type Row<'a> = (Vec<Value<'a>>, [Cost; 2]);
