@@ -161,5 +161,5 @@ fn exported_names_do_not_count_as_missing() {
     sandbox.sh("rm -rf r/modules/* home/.cache; strip out/hot.so");
     sandbox.prof("finalize --search-dir out").succeeds();
     let finding = sandbox.finding("missing-symbols").unwrap();
-    assert!(finding.starts_with("Function names are missing for 0% of the samples and lines for 100%"), "{finding}");
+    assert!(finding.starts_with("Source lines are missing for 100% of the samples"), "{finding}");
 }

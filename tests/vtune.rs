@@ -97,6 +97,18 @@ fn assembly_import_and_help_are_asked_for_as_in_vtune() {
 }
 
 #[test]
+fn a_quiet_run_prints_only_what_is_odd() {
+    let sandbox = Sandbox::new();
+    let place = Place::remote(&sandbox);
+    place.build("puppet");
+    let line = format!("-collect hotspots -quiet -no-summary {}", place.server.as_ref().unwrap().args());
+    assert_eq!(sandbox.prof(&format!("{line} ./puppet first 0.3")).succeeds().stderr, "");
+    assert!(sandbox.stacks().percent("first") > 90.0);
+    let failed = sandbox.prof(&format!("{line} false")).exits(1);
+    assert!(failed.stderr.starts_with("Findings\n") && !failed.says("workload-failed").stderr.contains("Elapsed"));
+}
+
+#[test]
 fn mistakes_get_a_suggestion() {
     let sandbox = Sandbox::new();
     sandbox.prof("-collect hotspots -duraton 5 ls").exits(2).says("did you mean -duration?");

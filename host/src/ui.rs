@@ -4,18 +4,32 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 static RANK: OnceLock<u32> = OnceLock::new();
+static QUIET: AtomicBool = AtomicBool::new(false);
 
 /// A job's ranks share one stderr, so from now on lines name the rank, and no progress is shown.
 pub fn speak_as_rank(rank: u32) {
     let _ = RANK.set(rank);
 }
 
-/// One line, such as `prof: Pushing the agent`. A closed stderr is no reason to stop.
+/// From now on, no progress is shown. Errors and warnings still are.
+pub fn be_quiet() {
+    QUIET.store(true, Ordering::Relaxed);
+}
+
+/// A line of progress, such as `prof: Pushing the agent`.
+pub fn tell_progress(message: impl Display) {
+    if !QUIET.load(Ordering::Relaxed) {
+        say(message);
+    }
+}
+
+/// One line, after `prof:`. A closed stderr is no reason to stop.
 pub fn say(message: impl Display) {
     let speaker = RANK.get().map_or("prof:".to_owned(), |rank| format!("prof: rank {rank}:"));
     let line = format!("{} {}\n", console::style(speaker).for_stderr().bold(), printable(&message.to_string()));
@@ -73,12 +87,15 @@ fn bar(step: String, total: u64, template: &str) -> ProgressBar {
     if io::stderr().is_terminal() {
         show(&bar, &step, template)
     } else {
-        say(step)
+        tell_progress(step)
     }
     bar
 }
 
 fn show(bar: &ProgressBar, step: &str, template: &str) {
+    if QUIET.load(Ordering::Relaxed) {
+        return;
+    }
     bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
     bar.set_prefix(printable_name(step).into_owned());
     bar.set_draw_target(indicatif::ProgressDrawTarget::stderr());

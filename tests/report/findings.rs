@@ -68,6 +68,15 @@ fn short_threads_get_the_interval_that_sees_them() {
 }
 
 #[test]
+fn short_processes_hide_their_system_time_from_an_ordinary_user() {
+    let short = |it: &mut Recording| {
+        it.start.kernel_sampled = false;
+        (it.totals.threads, it.totals.cpu_time_ns, it.totals.system_time_ns) = (200, 1000 * MS, Some(0));
+    };
+    only_finding(200, short, "unsampled-time", &["start and end 200 threads", "collect as root"]);
+}
+
+#[test]
 fn cpu_time_without_a_sample() {
     only_finding(
         0,

@@ -119,6 +119,30 @@ fn trees_go_down_and_up() {
     assert!(!sandbox.prof("report top-down --min-percent 12").succeeds().stdout.contains("copy"));
 }
 
+#[test]
+fn a_chosen_function_shows_its_callers_by_total_time() {
+    let sandbox = two_processes();
+    let callers = |name: &str| {
+        milliseconds(&sandbox.report(&format!("callstacks --function {name}")), "depth/function", "total_s")
+    };
+    assert_eq!(callers("solve"), expected(&[("0/solve", 550), ("1/main", 550)]));
+    assert_eq!(callers("start"), expected(&[("0/start", 400)]));
+    assert_eq!(callers("step"), expected(&[("0/step", 700), ("1/solve", 400), ("2/main", 400), ("1/start", 300)]));
+    assert_eq!(callers("solve --time-filter 0.35:0.5"), expected(&[("0/solve", 150), ("1/main", 150)]));
+}
+
+#[test]
+fn hotspots_are_sorted_by_the_chosen_column() {
+    let sandbox = two_processes();
+    let order = |line: &str| -> Vec<String> {
+        let rows: serde_json::Value = serde_json::from_str(&sandbox.prof(line).succeeds().stdout).unwrap();
+        rows.as_array().unwrap().iter().map(|row| row["function"].as_str().unwrap().to_owned()).collect()
+    };
+    assert_eq!(order("report hotspots --format json --sort self"), ["step", "solve", "copy", "main", "start"]);
+    assert_eq!(order("report hotspots --format json --sort total"), ["step", "main", "solve", "start", "copy"]);
+    assert_eq!(order("-report hotspots -format json -sort-desc 'CPU Time:Total' -limit 2"), ["step", "main"]);
+}
+
 /// Checks the engine against plain counting, on stacks full of recursion and shared parts.
 #[test]
 fn all_views_agree_with_counting() {
@@ -249,6 +273,9 @@ fn waits_and_counts_stay_apart_from_cpu_time() {
     let rows = sandbox.report("hotspots");
     assert_eq!(milliseconds(&rows, "function", "self_s"), expected(&[("compute", 300)]));
     assert_eq!(milliseconds(&rows, "function", "self_wait_s"), expected(&[("nap", 600), ("compute", 20)]));
+    for (order, first) in [("self", "compute"), ("wait", "nap")] {
+        assert_eq!(sandbox.report(&format!("hotspots --sort {order}"))[0]["function"], first);
+    }
     assert_eq!(milliseconds(&rows, "function", "total_wait_s")["main"], 620);
     assert_eq!(
         milliseconds(&sandbox.report("hotspots --metric preempted"), "function", "self_s"),

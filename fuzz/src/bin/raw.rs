@@ -4,6 +4,7 @@
 
 use std::fs;
 
+use prof::report::{Output, brief_summary, summary};
 use prof_fuzz::{RESULT, join, no_search_dirs, samples, seed, split};
 use prof_protocol::raw::{Decoder, FORMAT_VERSION};
 
@@ -13,7 +14,7 @@ libfuzzer_sys::fuzz_target!(init: seed(samples(".raw").iter().map(|stream| unpac
 
     fs::write(RESULT.path().join("raw/fuzz.raw"), split(input).into_iter().flat_map(frame).collect::<Vec<_>>()).unwrap();
     match prof::finalize::run(&RESULT, &prof::finalize::Options { search: no_search_dirs(), source_dirs: Vec::new() }) {
-        Ok(profile) => prof::report::write_summary(&profile, &mut Vec::new()).unwrap(),
+        Ok(profile) => summary(&brief_summary(&profile), Some(&profile), &mut Output::text(&mut Vec::new(), None)).unwrap(),
         // Any other stream, whatever it holds, must give a sound profile.
         Err(error) => assert!(format!("{error:#}").contains("the limit of"), "{error:#}"),
     }

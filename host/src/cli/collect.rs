@@ -9,13 +9,16 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{ValueEnum, ValueHint};
+use jiff::SignedDuration;
 use prof_protocol::{Analysis, Collect, Launch, OsBytes, Sampler, Sampling, Subject, Surroundings};
 
 use super::finalize::check_source_dirs;
 use super::{split_pair, usage};
 use crate::collect::{self, Collected, Job};
 use crate::locate::SearchDirs;
+use crate::report::Output;
 use crate::result::ResultDir;
+use crate::summary::Summary;
 use crate::transport::{ConnectOptions, TargetSpec};
 use crate::{finalize, push, report, ui};
 
@@ -66,7 +69,7 @@ pub struct Args {
     /// Attach to a running process, and leave it running
     #[arg(long, value_name = "PID", conflicts_with_all = ["command", "target_process"], help_heading = "Whom")]
     target_pid: Option<u32>,
-    /// Attach to the one process of this name
+    /// Attach to the one process of this name, or to the one that started all others of it
     #[arg(long, value_name = "NAME", conflicts_with = "command", help_heading = "Whom")]
     target_process: Option<OsString>,
     /// Sample every process of the target
@@ -101,6 +104,9 @@ pub struct Args {
     /// Leave finalizing to `prof finalize`; the target is not needed for it
     #[arg(long, help_heading = "Finalizing")]
     no_auto_finalize: bool,
+    /// Print only the findings, and not the rest of the summary
+    #[arg(long, help_heading = "Finalizing")]
+    no_summary: bool,
 
     #[command(flatten)]
     connect: ConnectOptions,
@@ -127,12 +133,13 @@ enum SamplerArg {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (auto_finalize, source_dirs) = (!args.no_auto_finalize, args.source_search_dir.clone());
+    let only_findings = args.no_summary;
     let job = job(args)?;
     let options = finalize::Options { search: Arc::clone(&job.search), source_dirs };
     let Collected { code, to_summarize } = collect::run(job)?;
     if let Some(result) = to_summarize {
         let later = result.finalize_command();
-        match summarize(&result, auto_finalize.then_some(&options)) {
+        match summarize(&result, auto_finalize.then_some(&options), only_findings) {
             Ok(()) if auto_finalize => {}
             Ok(()) => ui::say(format_args!("To finalize, with or without the target: {later} [--search-dir DIR]")),
             Err(error) => ui::say(format_args!("error: {error:#}\nThe samples are kept. To try again: {later}")),
@@ -141,13 +148,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(code.into())
 }
 
-fn summarize(result: &ResultDir, finalizing: Option<&finalize::Options>) -> Result<()> {
-    let mut summary = vec![b'\n'];
-    match finalizing {
-        Some(options) => report::write_summary(&finalize::run(result, options)?, &mut summary)?,
-        None => report::write_unfinalized_summary(&finalize::survey(result)?, &mut summary)?,
+fn summarize(result: &ResultDir, finalizing: Option<&finalize::Options>, only_findings: bool) -> Result<()> {
+    let profile = finalizing.map(|options| finalize::run(result, options)).transpose()?;
+    let summary = match &profile {
+        Some(profile) => report::brief_summary(profile),
+        None => Summary::of_run(&finalize::survey(result)?),
+    };
+    let mut text = if only_findings { Vec::new() } else { vec![b'\n'] };
+    let mut output = Output::for_stderr(&mut text);
+    if only_findings {
+        report::findings(&summary, &mut output)?;
+    } else {
+        report::summary(&summary, profile.as_ref(), &mut output)?;
     }
-    let _ = io::stderr().write_all(&summary);
+    let _ = io::stderr().write_all(&text);
     Ok(())
 }
 
@@ -234,20 +248,38 @@ fn variable(pair: OsString) -> Result<(OsBytes, OsBytes), &'static str> {
     Ok((name.into(), value.into()))
 }
 
-fn scaled(text: &str, unit: &str, lowest: f64, highest: f64, scale: f64) -> Result<u64, String> {
-    let number = text.trim().parse::<f64>().ok().filter(|number| (lowest..=highest).contains(number));
+fn scaled(number: Option<f64>, unit: &str, lowest: f64, highest: f64, scale: f64) -> Result<u64, String> {
+    let number = number.filter(|number| (lowest..=highest).contains(number));
     let number = number.ok_or_else(|| format!("give a number of {unit} from {lowest} to {highest}, such as 2.5"))?;
     Ok((number * scale).round() as u64)
 }
 
+/// A plain number, or a time with its own unit, such as `2m` or `100us`, as a number of `unit`.
+fn time_in(text: &str, unit: SignedDuration) -> Option<f64> {
+    let text = text.trim();
+    text.parse().ok().or_else(|| Some(text.parse::<SignedDuration>().ok()?.div_duration_f64(unit)))
+}
+
 fn interval_ns(text: &str) -> Result<u64, String> {
-    scaled(text, "milliseconds", 0.01, 60_000.0, 1e6)
+    scaled(time_in(text, SignedDuration::from_millis(1)), "milliseconds", 0.01, 60_000.0, 1e6)
 }
 
 fn seconds_as_ns(text: &str) -> Result<u64, String> {
-    scaled(text, "seconds", 0.001, 1e9, 1e9)
+    scaled(time_in(text, SignedDuration::from_secs(1)), "seconds", 0.001, 1e9, 1e9)
 }
 
 fn limit_bytes(text: &str) -> Result<u64, String> {
-    scaled(text, "megabytes", 0.0, 1e9, 1e6)
+    scaled(text.trim().parse().ok(), "megabytes", 0.0, 1e9, 1e6)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_may_name_its_unit() {
+        assert_eq!(["90", "90s", "1.5m", " 1m 30s"].map(seconds_as_ns), [const { Ok(90_000_000_000) }; 4]);
+        assert_eq!(["0.01", "0.01ms", "10us"].map(interval_ns), [const { Ok(10_000) }; 3]);
+        assert!(["-5s", "5x", "1us", ""].iter().all(|text| seconds_as_ns(text).is_err()));
+    }
 }

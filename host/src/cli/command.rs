@@ -59,9 +59,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         writeln!(out, "{}: {}", result.path().display(), control::ending(&result, None))?;
         return Ok(ExitCode::SUCCESS);
     }
+    let done = if args.action == Action::Mark { "marked; " } else { "" };
     for (stream, state) in control::send(&result, &streams, &control)? {
         let name = if streams.len() > 1 { stream } else { result.path().display().to_string() };
-        writeln!(out, "{}", ui::printable_name(&format!("{name}: {state}")))?;
+        writeln!(out, "{}", ui::printable_name(&format!("{name}: {done}{state}")))?;
     }
     Ok(ExitCode::SUCCESS)
 }

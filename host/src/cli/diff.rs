@@ -11,7 +11,8 @@ use crate::query::{self, Change, Key, Selection, Value, share};
 use crate::result::ResultDir;
 use crate::{finalize, findings, report, ui};
 
-const SCREENFUL: usize = 25;
+/// The totals, a blank line and the headings.
+const LINES_ABOVE_ROWS: usize = 5;
 /// A total that grew by fewer sampling intervals than this has not measurably grown.
 const MIN_GROWTH_INTERVALS: u64 = 10;
 
@@ -55,8 +56,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
             "--fail-above has nothing to compare, since no sample of either result is chosen; check the filters and --metric"
         );
     }
+    let sees_kernel = |side: &Selection| side.profile().run().starts().any(|start| start.kernel_sampled);
+    if sees_kernel(&before) != sees_kernel(&after) {
+        let only = if sees_kernel(&before) { &args.before } else { &args.after };
+        ui::say(format_args!(
+            "only {} sampled the kernel, so its kernel rows have no counterpart; collect both as the same user",
+            only.display()
+        ));
+    }
     let (fields, changes) = query::diff(&before, &after, &args.group_by);
-    let limit = args.table.limit(SCREENFUL);
+    let limit = args.table.limit_to_screen(LINES_ABOVE_ROWS);
     let written = args.table.write(|output| Ok(report::diff([&before, &after], &fields, &changes, limit, output)?));
     // A closed pipe must not turn a regression into success.
     if let Some(regression) = args.fail_above.and_then(|allowed| regression(&before, &after, &changes, allowed)) {

@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 use super::ResultArg;
 use crate::locate::SearchDirs;
 use crate::profile::Profile;
+use crate::report::Output;
 use crate::result::ResultDir;
 use crate::transport::{ConnectOptions, TargetSpec};
 use crate::{fetch, finalize, report};
@@ -91,6 +92,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 pub fn finalize_and_summarize(result: &ResultDir, options: &finalize::Options) -> Result<ExitCode> {
-    report::write_summary(&finalize::run(result, options)?, &mut io::stderr().lock())?;
+    let profile = finalize::run(result, options)?;
+    report::summary(
+        &report::brief_summary(&profile),
+        Some(&profile),
+        &mut Output::for_stderr(&mut io::stderr().lock()),
+    )?;
     Ok(ExitCode::SUCCESS)
 }

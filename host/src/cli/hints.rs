@@ -24,7 +24,9 @@ const HINTS: &[(&str, &[&str], &str)] = &[
     ("collect", &["--all-cpus"], "use --analyze-system"),
     ("collect", &["--target", "--host", "--ssh"], "use --target-system ssh:HOST"),
     ("report", &["-i", "--input"], "name the result with -r DIR; `prof import perf.data` makes one"),
-    ("report", &["-s", "--sort"], "use `prof report hotspots --group-by KEY`"),
+    ("report", &["-s"], "use `prof report hotspots --group-by KEY`, or --sort total"),
+    ("report", &["--children"], "use `prof report hotspots --sort total`"),
+    ("report", &["callers"], "use `prof report callstacks --function NAME`"),
     (
         "report",
         &["html"],
@@ -63,6 +65,11 @@ fn hint(error: &Error, arguments: &[OsString]) -> Option<String> {
     let ContextValue::String(word) = error.get(rejected)? else { return None };
     if let Some((.., hint)) = HINTS.iter().find(|(of, words, _)| *of == command && words.contains(&&**word)) {
         return Some((*hint).to_owned());
+    }
+    // perf's --sort names the keys of a row.
+    if matches!(error.get(ContextKind::InvalidArg), Some(ContextValue::String(option)) if option.starts_with("--sort "))
+    {
+        return Some("--group-by KEY chooses what a row stands for".to_owned());
     }
     let (is_result, quoted) = (ResultDir::exists(Path::new(word)), ui::shell_word(word));
     match command {

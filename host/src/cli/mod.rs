@@ -35,6 +35,9 @@ pub struct Cli {
     /// Log what host and agent do, with each phase's time
     #[arg(short, long, global = true)]
     verbose: bool,
+    /// Show no progress; errors, warnings and results still appear
+    #[arg(short, long, global = true)]
+    quiet: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -104,6 +107,9 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
 
 pub fn run(cli: Cli) -> Result<ExitCode> {
     log::start(cli.verbose)?;
+    if cli.quiet {
+        ui::be_quiet();
+    }
     match cli.command {
         Command::Collect(args) => collect::run(*args),
         Command::Finalize(args) => finalize::run(args),

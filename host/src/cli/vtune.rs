@@ -87,7 +87,8 @@ struct Setting {
 
 /// Returns a native command line as it is.
 pub fn translate(arguments: Vec<OsString>) -> Result<Vec<OsString>, Error> {
-    let first = arguments.iter().skip(1).find(|word| *word != "-v" && *word != "--verbose");
+    let first =
+        arguments.iter().skip(1).find(|word| !["-v", "--verbose", "-q", "--quiet"].iter().any(|own| *word == own));
     let is_native = |word: &OsString| {
         !word.as_bytes().starts_with(b"-") || ["-h", "--help", "-V", "--version"].iter().any(|own| word == own)
     };
@@ -220,10 +221,11 @@ impl<'a> Line<'a> {
             | ("duration", "unlimited")
             | ("finalization-mode", "full" | "fast")
             | ("inline-mode", "on") => true,
-            ("follow-child" | "auto-finalize", _) => self.switch(&format!("no-{name}")),
+            ("follow-child" | "auto-finalize" | "summary", _) => self.switch(&format!("no-{name}")),
             ("finalization-mode", "deferred" | "none") => self.switch("no-auto-finalize"),
             ("finalization-mode", _) => return Err(usage("-finalization-mode is full, fast, deferred or none")),
             ("inline-mode", "off") => self.switch("fold-inlines"),
+            ("sort-desc", column) => self.sort(&column.to_lowercase()),
             ("report-output", _) => self.option("output", value),
             ("target-install-dir", _) => self.option("preferred-tmp-dir", value),
             ("search-dir" | "source-search-dir", _) => self.search_dir(name, value),
@@ -260,6 +262,17 @@ impl<'a> Line<'a> {
             }
             _ => false,
         })
+    }
+
+    /// Columns are named like `CPU Time:Total`. The first of a list decides.
+    fn sort(&mut self, columns: &str) -> bool {
+        let order = match columns.split(',').next().unwrap_or_default().trim() {
+            "cpu time" | "cpu time:self" => "self",
+            "cpu time:total" => "total",
+            "wait time" | "wait time:self" => "wait",
+            _ => return false,
+        };
+        self.option("sort", order.as_ref())
     }
 
     /// Older versions write `all:rp=DIR`: what to look for, then `r` for recursive and `p` for priority.
@@ -355,8 +368,8 @@ mod tests {
                 "collect --analysis=threading --no-follow-child --no-auto-finalize -- a []",
             ),
             (
-                "-collect hotspots -user-data-dir /d -q -knob x=1 a",
-                r#"collect --analysis=hotspots --result-dir=/d/r@@@{at} -- a ["-quiet", "-knob x=1"]"#,
+                "-collect hotspots -user-data-dir /d -q -no-summary -knob x=1 a",
+                r#"collect --analysis=hotspots --quiet --no-summary --result-dir=/d/r@@@{at} -- a ["-knob x=1"]"#,
             ),
             (
                 "-finalize -search-dir sym:r=a=b -search-dir src=c -search-dir d=e",

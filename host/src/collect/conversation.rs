@@ -170,7 +170,9 @@ impl Conversation {
         self.silence = Duration::ZERO;
         match message {
             AgentMessage::Started(start) => {
-                self.say_once(announcement(&start, &self.result));
+                if self.is_speaker {
+                    ui::tell_progress(announcement(&start, &self.result));
+                }
                 if self.shows_status && !self.status.is_finished() {
                     ui::show_as_spinner(&self.status, "Collecting");
                 }

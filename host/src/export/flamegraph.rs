@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::folded;
-use crate::query::{Pruning, Selection, seconds};
+use crate::query::{Metric, Pruning, Selection, seconds};
 use crate::ui;
 
 /// Narrower frames could not be seen even a few zooms in.
@@ -20,7 +20,9 @@ pub(super) fn write(selection: &Selection, out: &mut dyn Write) -> Result<()> {
     folded::write(selection, pruning, frame, &mut stacks)?;
 
     let mut options = Options::default();
-    options.title = xml_text(&selection.profile().result_path().display().to_string());
+    let (profile, metric) = (selection.profile(), selection.query().metric);
+    let measured = if metric == Metric::CpuTime { String::new() } else { format!(": {}", metric.name(profile)) };
+    options.title = xml_text(&format!("{}{measured}", profile.result_path().display()));
     let unsampled = seconds(selection.unsampled_ns());
     options.subtitle = (unsampled >= 0.0005).then(|| format!("{unsampled:.3} s of unsampled CPU time are not shown"));
     options.deterministic = true;

@@ -1,15 +1,17 @@
 //! pprof's gzipped `Profile` message. The field numbers are those of its `profile.proto`.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use prof_protocol::{Module, ModuleKind};
 use prost::Message;
 
 use crate::numbering::Numbering;
 use crate::profile::{self, Columns, NONE};
-use crate::query::{Metric, Selection};
+use crate::query::Selection;
 use crate::ui;
 
 /// Messages that follow each other merge, so the samples are written in batches of this many.
@@ -133,8 +135,7 @@ pub(super) fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()
     let (location, function) = locations(selection, &used, &mut strings);
 
     let mut value_type = |name, unit| ValueType { name: strings.index(name), unit: strings.index(unit) };
-    let name = Metric::available(profile).into_iter().find(|(_, it)| *it == metric).map_or("cpu", |(name, _)| name);
-    let measured = value_type(name, if metric.is_time(profile) { "nanoseconds" } else { "count" });
+    let measured = value_type(metric.name(profile), if metric.is_time(profile) { "nanoseconds" } else { "count" });
     let rest = Profile {
         sample_type: vec![value_type("samples", "count"), measured.clone()],
         sample: Vec::new(),
@@ -217,5 +218,9 @@ fn mappings(profile: &profile::Profile, strings: &mut Strings) -> Vec<Mapping> {
         build_id: strings.index(&info.build_id().unwrap_or_default()),
         has_functions: true,
     };
-    (1..).zip(&profile.meta().modules).map(mapping).collect()
+    // pprof takes the first for the program.
+    let is_library = |module: &Module| module.kind != ModuleKind::Elf || module.name().contains(".so");
+    let mut modules: Vec<_> = (1..).zip(&profile.meta().modules).collect();
+    modules.sort_by_key(|(_, info)| (is_library(&info.module), Reverse(info.self_weight)));
+    modules.into_iter().map(mapping).collect()
 }

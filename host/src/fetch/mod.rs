@@ -118,7 +118,7 @@ impl Fetcher {
         self.intake.store.trim_cache();
         let ledger = self.intake.ledger();
         if let (files @ 1.., false) = (ledger.files_kept, self.intake.local) {
-            ui::say(format_args!(
+            ui::tell_progress(format_args!(
                 "Fetched {} ({}) from the target",
                 ui::count(files, "file"),
                 DecimalBytes(ledger.received)

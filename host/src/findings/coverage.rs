@@ -13,6 +13,10 @@ const CHANCE_INTERVALS: u64 = 20;
 const SHORTEST_INTERVAL_NS: u64 = 10_000;
 /// A run that is shorter waits mostly for its own start.
 const LONG_ENOUGH_TO_WAIT_NS: u64 = 400_000_000;
+/// The kernel tells system time from user time by timer ticks, and a thread that meets none has only user time.
+const LONGEST_TICK_NS: u64 = 10_000_000;
+const SEE_THE_KERNEL: &str =
+    "To see it, collect as root, or with kernel.perf_event_paranoid at 1 or less on the target.";
 
 /// The option for the longest round interval that is at most `ns`, if that is shorter than the run's.
 fn shorter_interval(run: &Run, ns: u64) -> Option<String> {
@@ -140,6 +144,11 @@ pub(super) fn unsampled_time(run: &Run) -> Option<Finding> {
         "The ptrace sampler cannot see a process's start and exit, or a setuid program; `prof doctor` says what \
          would enable perf events."
             .to_owned()
+    } else if run.sum(hidden_system_ns).is_some() && cpu_ns / threads < LONGEST_TICK_NS {
+        format!(
+            "Most of it is likely the kernel's work to start and end {threads} threads and processes, which were too \
+             short for its count of system time. {SEE_THE_KERNEL}"
+        )
     } else if run.sum(hidden_system_ns) > Some(unexplained_ns) {
         // The kernel tells system time from user time only by ticks, so the rest is likely system time too.
         return None;
@@ -156,18 +165,19 @@ pub(super) fn kernel_time_hidden(run: &Run) -> Option<Finding> {
     if system_ns / run.longest_interval_ns() < CHANCE_INTERVALS / 2 || share(system_ns, cpu_ns) < 0.05 {
         return None;
     }
-    let remedy = match run.start()?.sampler {
+    let (system_ns, remedy) = match run.start()?.sampler {
+        // The count of system time is an estimate, and what no sample covers is not.
         Sampler::Perf => {
-            "It counts as [unsampled]. To see it, collect as root, or with kernel.perf_event_paranoid at 1 or less on \
-             the target."
+            (system_ns.min(run.sum(Stream::unsampled_ns)?), &*format!("It counts as [unsampled]. {SEE_THE_KERNEL}"))
         }
-        Sampler::Ptrace => {
+        Sampler::Ptrace => (
+            system_ns,
             "It is charged to the functions that made the system calls, since the ptrace sampler never sees the \
-             kernel. Use --sampler perf; if that is refused, `prof doctor` says what would enable it."
-        }
+             kernel. Use --sampler perf; if that is refused, `prof doctor` says what would enable it.",
+        ),
     };
     let message = format!(
-        "Only user space could be sampled, so {:.3} s of system time ({} of the CPU time) has no kernel stacks. \
+        "Only user space could be sampled, so about {:.3} s of system time ({} of the CPU time) has no kernel stacks. \
          {remedy}",
         seconds(system_ns),
         percent(system_ns, cpu_ns)

@@ -54,7 +54,9 @@ fn cause(ending: Ending, module: &Module, is_imported: bool) -> String {
             module.problem.as_deref().unwrap_or("no reason given")
         ),
         (_, ModuleKind::Jit) => {
-            "generated code can be unwound only by frame pointers; have the runtime keep them".into()
+            "generated code can be unwound only by frame pointers; have the runtime keep them, as java does with \
+             -XX:+PreserveFramePointer"
+                .into()
         }
         (_, ModuleKind::Kernel | ModuleKind::KernelModule) => {
             "the kernel gave no user stack, as while a process starts or exits".into()

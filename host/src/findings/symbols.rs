@@ -42,6 +42,7 @@ pub(super) fn missing(meta: &Meta) -> Option<Finding> {
     // A stripped library still names what it exports, and the reports show those names.
     let unnamed = 100.0 * lacking.iter().map(|(info, _)| share(info.unnamed_weight, meta.run.weight())).sum::<f64>();
     let extent = match percent - unnamed {
+        1.0.. if unnamed < 1.0 => format!("Source lines are missing for {percent:.0}% of the samples"),
         1.0.. => format!("Function names are missing for {unnamed:.0}% of the samples and lines for {percent:.0}%"),
         _ => format!("Symbols are missing for {percent:.0}% of the samples"),
     };

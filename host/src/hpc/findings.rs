@@ -103,7 +103,7 @@ fn serial_time(openmp: &OpenMp, least_s: f64) -> Option<Finding> {
         longest.seconds,
         name::shorten(&longest.function, NAME_WIDTH),
     );
-    (threads > 1 && serial_s >= least_s.max(NOTABLE_SHARE * (serial_s + parallel_s)))
+    (threads > 1 && serial_s >= least_s && openmp.serial_share >= NOTABLE_SHARE)
         .then(|| Finding::new("serial-time", message))
 }
 
@@ -112,7 +112,11 @@ fn thread_imbalance(openmp: &OpenMp, least_s: f64, interval_s: f64) -> Option<Fi
     // Where a region is short and entered often, each thread's count of samples varies by its square root.
     let noise_s = 4.0 * (region.mean_thread_s * interval_s).sqrt();
     let remedy = match region.idle_threads {
-        0 => "Share the work out evenly, or try schedule(dynamic)".to_owned(),
+        0 => {
+            "If the loop is dynamic already, other work took CPU time from some threads. Otherwise share the work out \
+              evenly, or try schedule(dynamic)"
+                .to_owned()
+        }
         idle => format!("{idle} of them did no work there; look for single, master, num_threads or too few iterations"),
     };
     let message = format!(

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::activity::{Activities, Activity};
 use super::roles::name_of;
-use super::{Timed, active_ns, heaviest_functions};
+use super::{Timed, heaviest_functions};
 use crate::query::{seconds, share};
 
 const MAX_REGIONS: usize = 5;
@@ -19,7 +19,7 @@ pub struct OpenMp {
     pub job_threads: usize,
     /// The main thread's CPU time outside parallel regions and MPI calls.
     pub serial_s: f64,
-    /// Of the elapsed time.
+    /// Of itself and `parallel_s` together. The elapsed time would grow on a busy machine.
     pub serial_share: f64,
     pub serial_rank: Option<u32>,
     pub serial_functions: Vec<Timed>,
@@ -72,6 +72,8 @@ impl OpenMp {
     pub(super) fn new(activities: &Activities) -> Option<OpenMp> {
         let teams = teams(activities);
         let most_serial = teams.iter().max_by_key(|team| team.serial_ns())?;
+        let serial_ns = most_serial.serial_ns();
+        let parallel_ns: u64 = most_serial.regions().map(|(_, [most, ..])| most).sum();
         let imbalance = |team: &Team| team.regions().map(|(_, [most, mean, _])| most - mean).sum();
         let mut threads_by_rank = BTreeMap::new();
         for team in &teams {
@@ -81,11 +83,11 @@ impl OpenMp {
         Some(OpenMp {
             job_threads: threads_by_rank.values().sum(),
             threads: teams.iter().map(|team| team.members.len()).max()?,
-            serial_s: seconds(most_serial.serial_ns()),
-            serial_share: share(most_serial.serial_ns(), active_ns(activities.profile.run())),
+            serial_s: seconds(serial_ns),
+            serial_share: share(serial_ns, serial_ns + parallel_ns),
             serial_rank: most_serial.rank,
             serial_functions: heaviest_functions(most_serial.serial.iter().copied()),
-            parallel_s: seconds(most_serial.regions().map(|(_, [most, ..])| most).sum()),
+            parallel_s: seconds(parallel_ns),
             imbalance_s: seconds(teams.iter().map(imbalance).max()?),
             regions: regions(activities, &teams),
         })

@@ -151,12 +151,10 @@ fn concurrency(profile: &Profile) -> Vec<Level> {
     }
     let mut all: Vec<u64> = Vec::new();
     for (index, spans) in estimated.iter().enumerate() {
-        let times = seen(index).cloned().unwrap_or_else(|| {
-            let mut times = time_by_count(spans);
-            let active_ns = streams[index].totals.as_ref().map_or(0, |it| it.elapsed_ns.saturating_sub(it.paused_ns));
-            times[0] = active_ns.saturating_sub(times.iter().sum());
-            times
-        });
+        let mut times = seen(index).cloned().unwrap_or_else(|| time_by_count(spans));
+        // The agent counts on for a moment after the run's end.
+        let active_ns = streams[index].totals.as_ref().map_or(0, |it| it.elapsed_ns.saturating_sub(it.paused_ns));
+        times[0] = times[1..].iter().fold(active_ns, |idle_ns, &ns| idle_ns.saturating_sub(ns));
         all.resize(all.len().max(times.len()), 0);
         all.iter_mut().zip(times).for_each(|(sum, ns)| *sum = sum.saturating_add(ns));
     }

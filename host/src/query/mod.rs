@@ -70,6 +70,15 @@ impl Metric {
         times.filter(|(_, metric)| metric.is_measured(profile)).chain(counts).collect()
     }
 
+    /// As `--metric` takes it.
+    pub fn name(self, profile: &Profile) -> &str {
+        Metric::available(profile).into_iter().find(|(_, it)| *it == self).map_or("cpu", |(name, _)| name)
+    }
+
+    fn is_wait(self) -> bool {
+        matches!(self, Metric::Wait | Metric::Blocked | Metric::Preempted)
+    }
+
     pub fn is_measured(self, profile: &Profile) -> bool {
         self.events(profile).next().is_some()
     }

@@ -60,8 +60,7 @@ impl Selection {
             cpus,
             span_ns: query.time.map_or(0..u64::MAX, |time| time.from_ns..time.to_ns),
             tick_ns: meta.tick_ns,
-            clips_waits: query.time.is_some()
-                && matches!(query.metric, Metric::Wait | Metric::Blocked | Metric::Preempted),
+            clips_waits: query.time.is_some() && query.metric.is_wait(),
             switches: query.metric.is_taken_at_switches(profile),
             sampled: OnceLock::new(),
             cost_before: OnceLock::new(),
@@ -249,18 +248,31 @@ impl Selection {
     }
 
     /// For each stack, whether it holds a frame that is `wanted`.
-    pub(super) fn stacks_through(&self, mut wanted: impl FnMut(u32) -> bool) -> Vec<bool> {
+    pub(super) fn stacks_through(&self, wanted: impl FnMut(u32) -> bool) -> Vec<bool> {
+        let mut holding = vec![false; self.profile.columns().stack_count()];
+        self.for_each_outermost(wanted, |_, stacks| holding[stacks.start as usize..stacks.end as usize].fill(true));
+        holding
+    }
+
+    /// Calls `visit` with each node that has a `wanted` frame and no such caller, and with the stacks under it.
+    pub(super) fn for_each_outermost(
+        &self,
+        mut wanted: impl FnMut(u32) -> bool,
+        mut visit: impl FnMut(Node, Range<u32>),
+    ) {
         let columns = self.profile.columns();
         let locations = 0..columns.locations.len() as u32;
         let locations: Vec<bool> = locations.map(|location| columns.frames_of(location).any(&mut wanted)).collect();
-        let mut holding = vec![false; columns.stack_count()];
         let mut stack = 0;
-        while (stack as usize) < holding.len() {
+        while (stack as usize) < columns.stack_count() {
             let hit = columns.branch(stack).find(|&node| locations[columns.node_location[node as usize] as usize]);
-            let stacks = hit.map_or(stack..stack, |index| columns.stacks_under(Node { stack, index }));
-            holding[stacks.start as usize..stacks.end as usize].fill(true);
-            stack = stacks.end.max(stack + 1);
+            let mut next = stack + 1;
+            if let Some(node) = hit.map(|index| Node { stack, index }) {
+                let stacks = columns.stacks_under(node);
+                next = next.max(stacks.end);
+                visit(node, stacks);
+            }
+            stack = next;
         }
-        holding
     }
 }

@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use super::search::membership;
 use super::{Cost, Selection};
 use crate::profile::{Columns, Function, NONE, Node};
 
@@ -68,12 +69,7 @@ impl Selection {
     /// The rows below `path` in preorder, the hottest of siblings first. `path` holds the `function` of each
     /// row from the top; an empty one gives the whole tree. The unsampled time is not in it.
     pub fn tree(&self, direction: Direction, path: &[u32], pruning: Pruning) -> Vec<TreeRow> {
-        let mut rows = Vec::new();
-        let Ok(()) = self.visit_tree(direction, path, pruning, |row| {
-            rows.push(row);
-            Ok::<_, Infallible>(())
-        });
-        rows
+        gather(|visit| self.visit_tree(direction, path, pruning, visit))
     }
 
     /// As [`tree`](Self::tree), without holding the rows.
@@ -82,12 +78,12 @@ impl Selection {
         direction: Direction,
         path: &[u32],
         pruning: Pruning,
-        mut visit: impl FnMut(TreeRow) -> Result<(), E>,
+        visit: impl FnMut(TreeRow) -> Result<(), E>,
     ) -> Result<(), E> {
         let _phase = tracing::info_span!("tree").entered();
         let mut grower = Grower::new(self, direction, pruning);
         let steps = grower.steps;
-        let mut pending = match path.split_first() {
+        let first_level = match path.split_first() {
             None => grower.branches(steps.first(), 0),
             Some((&first, rest)) => {
                 let start = steps.past(steps.first(), first);
@@ -95,14 +91,35 @@ impl Selection {
                 grower.branches(cursors.iter().copied(), 0)
             }
         };
-        while let Some(Branch { row, next }) = pending.pop() {
-            visit(row)?;
-            if !next.is_empty() {
-                pending.extend(grower.branches(next.iter().copied(), row.depth + 1));
-            }
-        }
-        Ok(())
+        grower.grow(first_level, visit)
     }
+
+    /// Each of `functions` with its callers, as in a bottom-up [`tree`](Self::tree), but with the cost of what it
+    /// calls too. Of recursive calls, the outermost counts.
+    pub fn callers(&self, functions: &[u32], pruning: Pruning) -> Vec<TreeRow> {
+        let mut grower = Grower::new(self, Direction::BottomUp, pruning);
+        let steps = grower.steps;
+        let members = membership(&steps.columns, functions);
+        let is_wanted = |frame: u32| members[steps.columns.frames[frame as usize].function as usize];
+        let mut cursors = Vec::new();
+        self.for_each_outermost(is_wanted, |node, stacks| {
+            let (frame, cost) = (steps.frames(node).find(|&frame| is_wanted(frame)), steps.cost_of(stacks));
+            cursors.extend(frame.filter(|_| cost.samples > 0).map(|frame| Cursor { node, frame, cost }));
+        });
+        let first_level = grower.branches(cursors.into_iter(), 0);
+        gather(|visit| grower.grow(first_level, visit))
+    }
+}
+
+fn gather(
+    walk: impl FnOnce(&mut dyn FnMut(TreeRow) -> Result<(), Infallible>) -> Result<(), Infallible>,
+) -> Vec<TreeRow> {
+    let mut rows = Vec::new();
+    let Ok(()) = walk(&mut |row| {
+        rows.push(row);
+        Ok(())
+    });
+    rows
 }
 
 /// Moves cursors.
@@ -210,6 +227,16 @@ impl<'a> Grower<'a> {
         let columns = selection.profile().columns();
         let steps = Steps { selection, columns, cost_before: selection.cost_before(), direction };
         Grower { steps, pruning, branch_of: vec![NONE; columns.functions.len()] }
+    }
+
+    fn grow<E>(&mut self, mut pending: Vec<Branch>, mut visit: impl FnMut(TreeRow) -> Result<(), E>) -> Result<(), E> {
+        while let Some(Branch { row, next }) = pending.pop() {
+            visit(row)?;
+            if !next.is_empty() {
+                pending.extend(self.branches(next.iter().copied(), row.depth + 1));
+            }
+        }
+        Ok(())
     }
 
     /// Groups cursors by function, the hottest last.

@@ -195,7 +195,7 @@ fn mpi(mpi: &Mpi) -> Section<'_> {
 }
 
 fn openmp(it: &OpenMp) -> Section<'_> {
-    let mut serial = format!("{:.3} s ({} of the elapsed time)", it.serial_s, percent(it.serial_share));
+    let mut serial = format!("{:.3} s ({} of the serial and parallel time)", it.serial_s, percent(it.serial_share));
     serial.extend(it.serial_rank.map(|rank| format!(" on rank {rank}, which has the most")));
     if !it.serial_functions.is_empty() {
         serial += &format!(": {}", list(&it.serial_functions));

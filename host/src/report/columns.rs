@@ -4,6 +4,24 @@ use super::table::{Cell, Table};
 use crate::profile::Profile;
 use crate::query::{Cost, GroupId, Key, Selection, Value, share};
 
+/// What the columns of one cost are called. Pairs are the field and the title in text, which hides an untitled one.
+pub(super) struct Headings {
+    time: (&'static str, &'static str),
+    count: (&'static str, &'static str),
+    share: &'static str,
+    pub samples: &'static str,
+}
+
+pub(super) const SELF: Headings =
+    Headings { time: ("self_s", "Self (s)"), count: ("self_count", "Self"), share: "Self %", samples: "self_samples" };
+pub(super) const TOTAL: Headings = Headings {
+    time: ("total_s", "Total (s)"),
+    count: ("total_count", "Total"),
+    share: "Total %",
+    samples: "total_samples",
+};
+const UNTITLED_TOTAL: Headings = Headings { time: (TOTAL.time.0, ""), count: (TOTAL.count.0, ""), share: "", ..TOTAL };
+
 /// Self and total: as amounts, as shares of the whole, and in samples.
 pub(super) fn cost_columns<'a, R>(
     table: &mut Table<'a, R>,
@@ -11,19 +29,23 @@ pub(super) fn cost_columns<'a, R>(
     text_shows_total: bool,
     costs: impl Fn(&R) -> (Cost, Cost) + Copy + 'a,
 ) {
+    amount_columns(table, selection, &SELF, move |row| costs(row).0);
+    amount_columns(table, selection, if text_shows_total { &TOTAL } else { &UNTITLED_TOTAL }, move |row| costs(row).1);
+    table.column(SELF.samples, "", move |row| Cell::Integer(costs(row).0.samples));
+    table.column(TOTAL.samples, "", move |row| Cell::Integer(costs(row).1.samples));
+}
+
+/// One cost, as an amount and as a share of the whole.
+pub(super) fn amount_columns<'a, R>(
+    table: &mut Table<'a, R>,
+    selection: &Selection,
+    headings: &Headings,
+    cost: impl Fn(&R) -> Cost + Copy + 'a,
+) {
     let (is_time, whole) = (selection.query().metric.is_time(selection.profile()), selection.whole());
-    let [own, total, own_title, total_title] = match is_time {
-        true => ["self_s", "total_s", "Self (s)", "Total (s)"],
-        false => ["self_count", "total_count", "Self", "Total"],
-    };
-    let [total_title, total_share] = if text_shows_total { [total_title, "Total %"] } else { ["", ""] };
-    table
-        .column(own, own_title, move |row| Cell::amount(costs(row).0.amount, is_time))
-        .column("", "Self %", move |row| Cell::Share(share(costs(row).0.amount, whole)))
-        .column(total, total_title, move |row| Cell::amount(costs(row).1.amount, is_time))
-        .column("", total_share, move |row| Cell::Share(share(costs(row).1.amount, whole)))
-        .column("self_samples", "", move |row| Cell::Integer(costs(row).0.samples))
-        .column("total_samples", "", move |row| Cell::Integer(costs(row).1.samples));
+    let (field, title) = if is_time { headings.time } else { headings.count };
+    table.column(field, title, move |row| Cell::amount(cost(row).amount, is_time));
+    table.column("", headings.share, move |row| Cell::Share(share(cost(row).amount, whole)));
 }
 
 /// The fields of `keys`. A row without a group has them empty.

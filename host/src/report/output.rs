@@ -37,6 +37,11 @@ impl<'a> Output<'a> {
         Output { out, format: Format::Text, csv_delimiter: b',', width: width.max(MIN_WIDTH) }
     }
 
+    /// Text as wide as the terminal on stderr.
+    pub fn for_stderr(out: &'a mut dyn Write) -> Self {
+        Output::text(out, Some(console::Term::stderr()))
+    }
+
     /// Writes `text` after `lead`, broken at spaces, with further lines indented as far as the first. A line that
     /// starts with a space is a command to copy, and stays whole.
     pub fn paragraph(&mut self, lead: &str, text: &str) -> io::Result<()> {

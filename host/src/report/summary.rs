@@ -49,7 +49,7 @@ fn flatten(path: String, value: Value, records: &mut Vec<[String; 2]>) {
     }
 }
 
-fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io::Result<()> {
+pub fn findings(summary: &Summary, output: &mut Output) -> io::Result<()> {
     if !summary.findings.is_empty() {
         writeln!(output.out, "Findings")?;
         for finding in &summary.findings {
@@ -57,6 +57,11 @@ fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io
         }
         writeln!(output.out)?;
     }
+    Ok(())
+}
+
+fn text(summary: &Summary, profile: Option<&Profile>, output: &mut Output) -> io::Result<()> {
+    findings(summary, output)?;
     let result = profile.map(|profile| ("Result:", profile.result_path().display().to_string()));
     for (label, value) in result.into_iter().chain(setting(summary)).chain(figures(summary)) {
         output.paragraph(&format!("{label:16}"), &ui::printable_name(&value))?;

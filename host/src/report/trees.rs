@@ -2,11 +2,11 @@
 
 use std::io;
 
-use super::columns::cost_columns;
+use super::columns::{SELF, TOTAL, amount_columns, cost_columns};
 use super::table::{Cell, Table};
 use super::{Format, Output};
 use crate::profile::{Columns, NONE};
-use crate::query::{Cost, Direction, Field, Pruning, Selection, TreeRow, UNSAMPLED, Value, share};
+use crate::query::{Cost, Direction, Field, Pruning, Selection, TreeRow, UNSAMPLED, Value};
 
 struct Row {
     tree: TreeRow,
@@ -29,17 +29,23 @@ pub fn top_down(selection: &Selection, min_share: f64, limit: usize, output: &mu
     table.write_limited(&with_guides(rows, output), limit, output)
 }
 
-/// The `limit` hottest functions, each with the callers that account for at least `min_share` of the whole.
-pub fn callstacks(selection: &Selection, min_share: f64, limit: usize, output: &mut Output) -> io::Result<()> {
-    let rows =
-        selection.tree(Direction::BottomUp, &[], Pruning { first_level_rows: limit, ..pruning(selection, min_share) });
-    let (is_time, whole) = (selection.query().metric.is_time(selection.profile()), selection.whole());
-    let (name, title) = if is_time { ("self_s", "Self (s)") } else { ("self_count", "Self") };
+/// The `limit` hottest functions, each with the callers that account for at least `min_share` of the whole. Their
+/// self time is split among those callers, or where some functions are `chosen`, the total time of these.
+pub fn callstacks(
+    selection: &Selection,
+    chosen: Option<&[u32]>,
+    min_share: f64,
+    limit: usize,
+    output: &mut Output,
+) -> io::Result<()> {
+    let pruning = Pruning { first_level_rows: limit, ..pruning(selection, min_share) };
+    let (rows, headings) = match chosen {
+        Some(functions) => (selection.callers(functions, pruning), &TOTAL),
+        None => (selection.tree(Direction::BottomUp, &[], pruning), &SELF),
+    };
     let mut table = Table::new(output.format);
-    table
-        .column(name, title, move |row: &Row| Cell::amount(row.tree.total.amount, is_time))
-        .column("", "Self %", move |row| Cell::Share(share(row.tree.total.amount, whole)))
-        .column("self_samples", "", |row| Cell::Integer(row.tree.total.samples));
+    amount_columns(&mut table, selection, headings, |row: &Row| row.tree.total);
+    table.column(headings.samples, "", |row| Cell::Integer(row.tree.total.samples));
     name_columns(&mut table, selection.profile().columns(), output.format);
     table.write(&with_guides(rows, output), output)
 }

@@ -27,7 +27,9 @@ pub fn explain(module: &Module, status: &ModuleStatus, outcome: &Outcome) -> Opt
         }
         ModuleKind::Jit => (
             problem("generated code without a map"),
-            "have the runtime write one: node --perf-basic-prof, python -X perf, java -XX:+DumpPerfMapAtExit".into(),
+            "have the runtime write one: run node with --perf-basic-prof --interpreted-frames-native-stack, or java \
+             with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer"
+                .into(),
         ),
         ModuleKind::Unknown => (
             "addresses in no known mapping".into(),

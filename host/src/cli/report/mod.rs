@@ -1,5 +1,6 @@
 //! `prof report`.
 
+mod no_match;
 mod overwrite;
 pub(super) mod shared;
 
@@ -10,14 +11,11 @@ use anyhow::{Result, bail};
 
 use super::finalize::ProfileArgs;
 use crate::query::annotate::SourceFiles;
-use crate::query::{Filter, Key, Subject};
-use crate::query::{Selection, name};
-use crate::report::{self, Format};
+use crate::query::{Filter, Key, Metric, Selection, Subject};
+use crate::report::{self, Format, Order};
 use crate::summary::Summary;
 use crate::symbolize::Symbolizer;
 use shared::{QueryArgs, TableArgs};
-
-const SCREENFUL: usize = 40;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Report {
@@ -49,7 +47,11 @@ pub struct Args {
     /// What a row of hotspots or hw-events stands for [default: function]
     #[arg(long, value_name = "KEY,...", value_enum, value_delimiter = ',', ignore_case = true)]
     group_by: Vec<Key>,
-    /// The function for source and asm [default: the hottest]. Other reports keep to the samples in or under it
+    /// What orders the rows of hotspots [default: self, plus wait after -a threading]
+    #[arg(long, value_name = "COLUMN", value_enum, ignore_case = true)]
+    sort: Option<Order>,
+    /// The function for source and asm [default: the hottest]. callstacks shows who calls it, and other reports keep
+    /// to the samples in or under it
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
     #[command(flatten)]
@@ -70,8 +72,12 @@ impl Args {
     fn unused(&self) -> Vec<&'static str> {
         let groups = matches!(self.report, Report::Hotspots | Report::HwEvents);
         let prunes = matches!(self.report, Report::TopDown | Report::Callstacks) || self.folds_code();
-        let group_by = (!groups && !self.group_by.is_empty()).then_some("--group-by");
-        group_by.into_iter().chain(self.min_percent.filter(|_| !prunes).map(|_| "--min-percent")).collect()
+        let options = [
+            ("--group-by", !self.group_by.is_empty() && !groups),
+            ("--sort", self.sort.is_some() && self.report != Report::Hotspots),
+            ("--min-percent", self.min_percent.is_some() && !prunes),
+        ];
+        options.into_iter().filter_map(|(name, is_unused)| is_unused.then_some(name)).collect()
     }
 
     fn folds_code(&self) -> bool {
@@ -91,12 +97,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         shared::warn_if_incomplete(&profile);
     }
     let annotates = matches!(args.report, Report::Source | Report::Asm);
-    let subject = if args.report == Report::Callstacks { Subject::Key(Key::Function) } else { Subject::Stack };
-    let function = args.function.clone().filter(|_| !annotates).map(|value| Filter { subject, negated: false, value });
+    let function = args.function.clone().filter(|_| !annotates);
+    let function = function.map(|value| Filter { subject: Subject::Stack, negated: false, value });
     let selection = args.query.select(&profile, function)?;
     let functions = if annotates { functions_to_annotate(&selection, args.function.as_deref())? } else { Vec::new() };
     if args.report == Report::Source && selection.is_generated(&functions) {
         bail!("that function is generated code, whose map has no lines; `prof report top-down` shows what it calls");
+    }
+    if args.sort == Some(Order::Wait) && !Metric::Wait.is_measured(&profile) {
+        bail!("{} has no waits to sort by; they need `prof collect -a threading`", result.path().display());
     }
     let keys = if args.group_by.is_empty() { &[Key::Function][..] } else { &args.group_by };
     let min_share = args.min_percent.unwrap_or(if args.table.format() == Format::Text { 0.5 } else { 0.01 }) / 100.0;
@@ -108,9 +117,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 summary.findings.retain(|_| !args.no_findings);
                 report::summary(&summary, Some(&profile), output)?;
             }
-            Report::Hotspots => report::hotspots(&selection, keys, table.limit(SCREENFUL), output)?,
+            Report::Hotspots => report::hotspots(&selection, keys, args.sort, table.limit_to_screen(1), output)?,
             Report::TopDown => report::top_down(&selection, min_share, table.limit_or(usize::MAX), output)?,
-            Report::Callstacks => report::callstacks(&selection, min_share, table.limit(5), output)?,
+            Report::Callstacks => {
+                let chosen = args.function.as_deref().map(|wanted| selection.functions_named(wanted));
+                report::callstacks(&selection, chosen.as_deref(), min_share, table.limit(5), output)?;
+            }
             Report::Symbols => report::symbols(&profile, table.limit_or(usize::MAX), output)?,
             Report::Source => {
                 let listings =
@@ -143,12 +155,7 @@ fn functions_to_annotate(selection: &Selection, wanted: Option<&str>) -> Result<
     };
     let functions = selection.functions_named(wanted);
     if functions.is_empty() {
-        let (columns, part) = (selection.profile().columns(), wanted.to_lowercase());
-        let names = columns.functions.iter().filter(|it| it.is_code()).map(|it| columns.str(it.name));
-        let similar = names.filter(|name| name.to_lowercase().contains(&part)).take(5);
-        let similar: Vec<_> = similar.map(|similar| name::shorten(similar, 80)).collect();
-        let hint = if similar.is_empty() { String::new() } else { format!(", such as {}", similar.join("; ")) };
-        bail!("no sampled function is named `{wanted}`; `prof report hotspots` lists those that are{hint}");
+        bail!(no_match::unknown_function(selection, wanted));
     }
     Ok(functions)
 }

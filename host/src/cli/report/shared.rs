@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
-use super::overwrite;
+use super::{no_match, overwrite};
 use crate::cli::usage;
 use crate::profile::Profile;
-use crate::query::{Filter, Metric, Query, Selection, Subject, TimeRange};
+use crate::query::{Filter, Metric, Query, Selection, TimeRange};
 use crate::report::{Format, Output};
 use crate::{export, findings, ui};
 
@@ -45,7 +45,7 @@ impl QueryArgs {
         let filters = self.filter.iter().cloned().chain(more).collect();
         let query = Query { filters, time: self.time_filter, metric, fold_inlines: self.fold_inlines };
         let selection = Selection::new(profile, query);
-        explain_if_empty(&selection);
+        no_match::explain_if_empty(&selection);
         Ok(selection)
     }
 }
@@ -56,22 +56,6 @@ pub fn warn_if_incomplete(profile: &Profile) {
         let folder = ui::shell_word(profile.result_path());
         ui::say(format_args!("the result is incomplete; `prof report summary -r {folder}` says what is missing"));
     }
-}
-
-fn explain_if_empty(selection: &Selection) {
-    let Query { filters, time, .. } = selection.query();
-    if (filters.is_empty() && time.is_none()) || selection.sampled().samples > 0 {
-        return;
-    }
-    let on_function = filters.iter().find(|it| it.subject == Subject::Key(crate::query::Key::Function) && !it.negated);
-    let hint = match (on_function, time, selection.profile().run().elapsed_ns()) {
-        (Some(filter), ..) => {
-            format!("to keep what a function calls too, use --filter stack={}", ui::shell_word(&filter.value))
-        }
-        (_, Some(_), Some(elapsed)) => format!("the run took {:.3} s", crate::query::seconds(elapsed)),
-        _ => "`prof report hotspots --group-by KEY` lists a key's values".to_owned(),
-    };
-    ui::say(format_args!("no sample passes the filters; {hint}"));
 }
 
 #[derive(Debug, clap::Args)]
@@ -139,6 +123,15 @@ impl TableArgs {
         } else {
             usize::MAX
         })
+    }
+
+    /// As [`limit`](Self::limit), with as many rows as the terminal shows below `lines_above` of them.
+    pub fn limit_to_screen(&self, lines_above: usize) -> usize {
+        // The command's line, the count of further rows, and the next prompt.
+        const LINES_AROUND: usize = 3;
+        const FEWEST_ROWS: usize = 10;
+        let lines = usize::from(console::Term::stdout().size().0);
+        self.limit(lines.saturating_sub(lines_above + LINES_AROUND).max(FEWEST_ROWS))
     }
 
     pub fn write<T>(&self, write: impl FnOnce(&mut Output) -> Result<T>) -> Result<T> {

@@ -7,8 +7,8 @@ use std::ops::Range;
 use prof_protocol::{Module, ModuleKind};
 use serde::Serialize;
 
-use super::membership;
 use crate::profile::NONE;
+use crate::query::search::membership;
 use crate::query::walk::{Slots, Sums};
 use crate::query::{Cost, Selection};
 use crate::symbolize::{Instruction, ModuleNames, Symbolizer, disassemble};

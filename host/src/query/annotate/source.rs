@@ -6,9 +6,10 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Authenticity, SourceFiles, membership};
+use super::{Authenticity, SourceFiles};
 use crate::numbering::Numbering;
 use crate::profile::{NONE, SourceFile};
+use crate::query::search::membership;
 use crate::query::walk::{Slots, Sums};
 use crate::query::{Cost, Selection};
 

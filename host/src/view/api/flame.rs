@@ -97,7 +97,15 @@ impl Api {
         }
         if let (unsampled @ 1.., []) = (selection.unsampled_ns(), &zoom[..]) {
             let label = subjects.number(Subject::Unsampled);
-            boxes.push(FlameBox(1, label, unsampled, unsampled, 0, false, Label::unsampled().name));
+            boxes.push(FlameBox(
+                1,
+                label,
+                unsampled,
+                unsampled,
+                0,
+                false,
+                caption(&Label::unsampled().name, cells(unsampled)),
+            ));
         }
         let label = |subject| match subject {
             Subject::All => Label::plain("all", Kind::Group),
