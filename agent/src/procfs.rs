@@ -1,6 +1,7 @@
 //! What `/proc` says of processes. Any of them may vanish between two reads.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -175,7 +176,9 @@ pub fn status(tid: u32) -> String {
 
 /// The strings of `cmdline` or `environ`.
 pub fn strings(pid: u32, file: &str) -> Vec<OsBytes> {
-    let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    // These files state no size, so `fs::read` would feel its way with several small reads.
+    let mut bytes = Vec::with_capacity(16 << 10);
+    let _ = File::open(format!("/proc/{pid}/{file}")).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
     bytes.split(|&byte| byte == 0).filter(|text| !text.is_empty()).map(|text| OsBytes(text.to_vec())).collect()
 }
 

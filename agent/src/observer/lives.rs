@@ -73,6 +73,8 @@ pub(super) struct Lives {
     unsettled: VecDeque<Tracked>,
     /// Statuses that came before the sampler's word of the exit.
     early: FxHashMap<u32, Exit>,
+    /// Whether this kernel has given a reaped process's status.
+    pidfds_tell: bool,
     census: Census,
 }
 
@@ -115,7 +117,8 @@ impl Lives {
         // The environment is not in place until the exec is done, so each mapping is a new chance.
         if life.program.is_some() && life.surroundings.is_none() {
             let environment = Environment(procfs::strings(pid, "environ"));
-            let working_dir = fs::read_link(format!("/proc/{pid}/cwd")).ok().filter(|_| !environment.0.is_empty());
+            let working_dir =
+                (!environment.0.is_empty()).then(|| fs::read_link(format!("/proc/{pid}/cwd")).ok()).flatten();
             let library_path = environment.get("LD_LIBRARY_PATH").map(|value| OsBytes(value.into()));
             let ranks = &mut self.census.ranks;
             if let Some(rank) = working_dir.as_ref().and_then(|dir| ranks.started(pid, &life.name, &environment, dir)) {
@@ -154,9 +157,13 @@ impl Lives {
     fn settle(&mut self, patience: usize) {
         let mut left = self.unsettled.len();
         for mut tracked in std::mem::take(&mut self.unsettled) {
-            let after_reaping = || sys::status_after_reaping(tracked.pidfd.as_ref()?.as_fd());
+            let after_reaping = tracked.pidfd.as_ref().and_then(|pidfd| sys::status_after_reaping(pidfd.as_fd()));
+            self.pidfds_tell |= after_reaping.is_some();
+            // Reading a zombie is dear, and needless where its status will come anyway.
+            let can_wait = self.pidfds_tell && tracked.pidfd.is_some() && left <= patience;
             let as_zombie = || Stat::read(tracked.life.pid).filter(|stat| !stat.is_alive())?.exit_status;
-            let exit = tracked.life.exit.or_else(|| sys::exit_of(after_reaping().or_else(as_zombie)?));
+            let status = || after_reaping.or_else(|| (!can_wait).then(as_zombie)?);
+            let exit = tracked.life.exit.or_else(|| sys::exit_of(status()?));
             tracked.life.exit = exit;
             if exit.is_none() && left <= patience {
                 self.unsettled.push_back(tracked);
