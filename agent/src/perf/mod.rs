@@ -145,7 +145,6 @@ impl PerfSampler {
             Some(_) if self.is_between_programs(sample) => NO_USER_FRAMES,
             Some(registers) => {
                 let stack = &samples.stack_bytes[sample.stack.clone()];
-                preload(stack);
                 if event == 0 {
                     return self.deep.record(taken, registers, stack, &mut self.frames, stream);
                 }
@@ -195,12 +194,6 @@ impl PerfSampler {
         self.frames.extend(callers.iter().map_while(|address| recorder.locate(pid, time_ns, address.wrapping_sub(1))));
         Ending::NoUnwindInfo
     }
-}
-
-/// Another CPU wrote the copy. Asked for together, its cache lines come in the time that unwinding would wait for one.
-fn preload(stack: &[u8]) {
-    const MOST_LINES: usize = 64;
-    std::hint::black_box(stack.iter().step_by(64).take(MOST_LINES).fold(0, |sum, byte| sum ^ byte));
 }
 
 impl Sampler for PerfSampler {
