@@ -13,6 +13,7 @@ QUERIES = [
     "report hotspots --group-by source-line --time-filter 5:20",
     "report top-down",
     "report callstacks --limit 20",
+    "report callstacks --function malloc",
     "report source",
     "report asm",
     "report symbols",

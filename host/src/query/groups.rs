@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::sorter::{Bucket, SampleSorter};
+use super::crossing::Crossing;
+use super::sorter::{SampleSorter, grown};
 use super::walk::{Slots, Sums, Walker};
 use super::{Cost, Field, Key, Selection};
 use crate::profile::{Columns, Frame, NONE};
@@ -64,19 +65,15 @@ impl Selection {
     /// counting them would take most of the time.
     pub fn first_groups(&self, keys: &[Key], limit: usize) -> (Vec<Group>, Option<usize>) {
         let _phase = tracing::info_span!("group").entered();
-        let mut skipped = FxHashSet::default();
-        let groups = match split(keys) {
-            (code, sample) if code.is_empty() => self.by_sample(&sample),
-            (code, sample) if sample.is_empty() => self.by_code(&code),
-            (code, sample) => {
-                skipped = self.buckets_beyond(keys, limit);
-                self.by_both(&code, &sample, &skipped)
-            }
+        let (groups, has_all) = match split(keys) {
+            (code, sample) if code.is_empty() => (self.by_sample(&sample), true),
+            (code, sample) if sample.is_empty() => (self.by_code(&code), true),
+            (code, sample) => Crossing::new(self, &code, &sample).leading_groups(limit),
         };
         let mut groups = self.ranked(groups, keys);
         let rest = groups.len().saturating_sub(limit);
         groups.truncate(limit);
-        (groups, skipped.is_empty().then_some(rest))
+        (groups, has_all.then_some(rest))
     }
 
     /// The groups that have an own cost, hottest first. It walks no stack, so it is much cheaper than
@@ -85,7 +82,7 @@ impl Selection {
         let groups = match split(keys) {
             (code, sample) if code.is_empty() => self.by_sample(&sample),
             (code, sample) if sample.is_empty() => self.own_by_code(&code),
-            (code, sample) => self.own_by_both(&code, &sample),
+            (code, sample) => Crossing::new(self, &code, &sample).own_groups(),
         };
         self.ranked(groups, keys)
     }
@@ -94,19 +91,6 @@ impl Selection {
         self.add_unsampled(&mut groups, keys);
         groups.sort_unstable_by_key(|group| (Reverse((group.own.amount, group.total.amount)), group.id));
         groups
-    }
-
-    /// The buckets that can have none of the first `limit` groups, since own cost ranks first.
-    fn buckets_beyond(&self, keys: &[Key], limit: usize) -> FxHashSet<Bucket> {
-        let own = if limit == usize::MAX { Vec::new() } else { self.own_groups(keys) };
-        let least = own.get(limit.saturating_sub(1)).map_or(0, |last| last.own.amount);
-        let bucket = |group: &Group| match group.id {
-            GroupId::Sampled { thread, cpu, .. } => Some((thread, cpu)),
-            GroupId::Unsampled { .. } => None,
-        };
-        let (leading, others) = own.split_at(own.partition_point(|group| group.own.amount >= least));
-        let leading: FxHashSet<Bucket> = leading.iter().filter_map(bucket).collect();
-        others.iter().filter_map(bucket).filter(|bucket| !leading.contains(bucket)).collect()
     }
 
     /// The own cost of each location that has one.
@@ -166,56 +150,8 @@ impl Selection {
         sorter.buckets.into_iter().zip(costs).map(group).collect()
     }
 
-    fn own_by_both(&self, code_keys: &[Key], sample_keys: &[Key]) -> Vec<Group> {
-        let columns = self.profile().columns();
-        let (slots, frames) = self.code_slots(code_keys);
-        let mut sorter = SampleSorter::new(self, sample_keys);
-        let mut costs: FxHashMap<(u32, u32), Cost> = FxHashMap::default();
-        self.for_each_sample(|sample, cost| {
-            let slot = slots.own(self.own_location(&columns, columns.sample_stack[sample]));
-            *costs.entry((sorter.bucket(sample) as u32, slot)).or_default() += cost;
-        });
-        let group = |((bucket, slot), own): ((u32, u32), Cost)| {
-            let (frame, (thread, cpu)) = (*frames.get(slot as usize)?, sorter.buckets[bucket as usize]);
-            Some(Group { id: GroupId::Sampled { frame, thread, cpu }, own, total: own })
-        };
-        costs.into_iter().filter_map(group).collect()
-    }
-
-    /// Walks the stacks of each bucket apart, but for those that are `skipped`.
-    fn by_both(&self, code_keys: &[Key], sample_keys: &[Key], skipped: &FxHashSet<Bucket>) -> Vec<Group> {
-        let columns = self.profile().columns();
-        let (slots, frames) = self.code_slots(code_keys);
-        let mut sorter = SampleSorter::new(self, sample_keys);
-        let mut samples: Vec<Vec<(u32, u32)>> = Vec::new();
-        self.for_each_sample(|sample, _| {
-            let bucket = sorter.bucket(sample);
-            let samples = grown(&mut samples, bucket);
-            if !skipped.contains(&sorter.buckets[bucket]) {
-                samples.push((columns.sample_stack[sample], sample as u32));
-            }
-        });
-        let walk = |walker: &mut Walker, (mut samples, (thread, cpu)): (Vec<(u32, u32)>, Bucket)| {
-            samples.sort_unstable_by_key(|&(stack, _)| stack);
-            let cost = |&(_, sample): &(u32, u32)| {
-                self.cost_of(&columns, sample as usize, columns.sample_amount[sample as usize])
-            };
-            let stacks = samples.chunk_by(|a, b| a.0 == b.0);
-            // Gathering first lets the cache misses overlap.
-            let stacks: Vec<_> = stacks.map(|same| (same[0].0, same.iter().map(cost).sum())).collect();
-            let group = |(slot, Sums { own, total })| Group {
-                id: GroupId::Sampled { frame: frames[slot as usize], thread, cpu },
-                own,
-                total,
-            };
-            walker.sum(stacks.into_iter()).into_iter().map(group).collect::<Vec<_>>()
-        };
-        let buckets = samples.into_par_iter().zip(sorter.buckets);
-        buckets.map_init(|| Walker::new(self, &slots), walk).flatten_iter().collect()
-    }
-
     /// A slot for each distinct value of `keys`, and the first frame that has it.
-    fn code_slots(&self, keys: &[Key]) -> (Slots, Vec<u32>) {
+    pub(super) fn code_slots(&self, keys: &[Key]) -> (Slots, Vec<u32>) {
         let columns = self.profile().columns();
         let fields = Key::fields(keys);
         let [function, module, file, line] =
@@ -269,13 +205,4 @@ impl Selection {
 /// The keys of code, and those of whole samples.
 fn split(keys: &[Key]) -> (Vec<Key>, Vec<Key>) {
     keys.iter().partition(|key| key.is_code())
-}
-
-/// The entry at `index`, which may be just past the end.
-#[inline]
-fn grown<T: Default>(entries: &mut Vec<T>, index: usize) -> &mut T {
-    if index == entries.len() {
-        entries.push(T::default());
-    }
-    &mut entries[index]
 }

@@ -6,6 +6,7 @@
 //! needs and does its heavy work once, on first use, so keep it while the query stays the same.
 
 pub mod annotate;
+mod crossing;
 mod diff;
 mod filter;
 mod groups;

@@ -126,13 +126,13 @@ impl Selection {
         let columns = self.profile.columns();
         let (cpus, only_named) = &self.cpus;
         let (any_time, any_cpu) = (self.query.time.is_none(), cpus.is_empty() && !only_named);
-        for (sample, (&track, &amount)) in columns.sample_track.iter().zip(columns.sample_amount).enumerate() {
+        for (sample, &track) in columns.sample_track.iter().enumerate() {
             if self.tracks[track as usize]
                 && (any_time || self.is_in_time(&columns, sample))
                 && (any_cpu || cpus.contains(&columns.sample_cpu[sample]) == *only_named)
                 && self.stacks.as_ref().is_none_or(|stacks| stacks[columns.sample_stack[sample] as usize])
             {
-                visit(sample, self.cost_of(&columns, sample, amount));
+                visit(sample, self.cost_of(&columns, sample));
             }
         }
     }
@@ -146,8 +146,9 @@ impl Selection {
     }
 
     #[inline]
-    pub(super) fn cost_of(&self, columns: &Columns, sample: usize, amount: u64) -> Cost {
-        Cost { amount: if self.clips_waits { self.wait_in_time(columns, sample) } else { amount }, samples: 1 }
+    pub(super) fn cost_of(&self, columns: &Columns, sample: usize) -> Cost {
+        let amount = if self.clips_waits { self.wait_in_time(columns, sample) } else { columns.sample_amount[sample] };
+        Cost { amount, samples: 1 }
     }
 
     fn wait_in_time(&self, columns: &Columns, sample: usize) -> u64 {

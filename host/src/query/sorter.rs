@@ -61,3 +61,12 @@ fn like_threads(profile: &Profile, keys: &[Key]) -> Vec<u32> {
     };
     (0..columns.threads.len() as u32).map(first_like).collect()
 }
+
+/// The entry at `index`, which may be just past the end.
+#[inline]
+pub(super) fn grown<T: Default>(entries: &mut Vec<T>, index: usize) -> &mut T {
+    if index == entries.len() {
+        entries.push(T::default());
+    }
+    &mut entries[index]
+}
