@@ -34,12 +34,14 @@ fn node_in_a_container() {
 #[test]
 fn the_stubs_of_python_keep_their_callers() {
     let sandbox = Sandbox::new();
-    sandbox.sh("cc -O2 $SRC/interpreter.c -o interpreter");
+    sandbox.sh("cc -O2 -rdynamic $SRC/interpreter.c -o interpreter");
     sandbox.prof("collect -- ./interpreter").succeeds();
-    let stacks = sandbox.stacks().through("main;evaluate");
-    let depth = |stack: &[String]| stack.iter().filter(|frame| *frame == "evaluate").count();
-    let whole: u64 = stacks.0.iter().filter(|(stack, _)| depth(stack) == 3).map(|(_, weight)| weight).sum();
-    assert!(whole * 10 > sandbox.stacks().total() * 9, "{}", sandbox.stacks());
+    let stacks = sandbox.stacks();
+    let depth = |stack: &[String]| stack.iter().filter(|frame| *frame == "_PyEval_EvalFrameDefault").count();
+    let under_main = stacks.through("main");
+    let whole: u64 = under_main.0.iter().filter(|(stack, _)| depth(stack) == 3).map(|(_, weight)| weight).sum();
+    assert!(whole * 2 > stacks.total() && under_main.percent("api") > 30.0, "{stacks}");
+    assert_eq!(stacks.through("finished").through("api").total(), 0, "{stacks}");
 }
 
 #[test]

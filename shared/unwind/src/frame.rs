@@ -41,12 +41,9 @@ impl Frame {
         self.known >> Roles::of(self.arch).frame_pointer & 1 != 0
     }
 
-    /// Where an x86-64 frame of [`Step::aligned_call`] would return to. `None` if it starts with a frame record.
-    pub fn return_from_aligned_call(&self, memory: &mut impl Memory) -> Option<u64> {
+    pub fn is_x86_64_without_record_on_top(&self, memory: &mut impl Memory) -> bool {
         let roles = Roles::of(self.arch);
-        let sp = self.get(roles.sp, memory).ok()?;
-        let has_record = self.get(roles.frame_pointer, memory) == Ok(sp);
-        read_number(memory, sp.wrapping_add(8), 8).filter(|_| self.arch == Arch::X86_64 && !has_record)
+        self.arch == Arch::X86_64 && self.get(roles.frame_pointer, memory) != self.get(roles.sp, memory)
     }
 
     /// Becomes the caller's frame, and returns the address at which that goes on.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use object::LittleEndian as LE;
 use object::elf;
-use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
+use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 use prof_elf::Bytes;
 use prof_protocol::Arch;
 
@@ -17,7 +17,8 @@ pub(crate) struct Image {
     pub arch: Arch,
     pub entry: u64,
     pub is_go: bool,
-    pub is_python: bool,
+    /// In a Python interpreter, the function that runs a frame's bytecode.
+    pub python_evaluator: Option<Range<u64>>,
     loads: Vec<Load>,
     pub eh_frame_hdr: Option<Range<u64>>,
     pub eh_frame: Option<Range<u64>>,
@@ -81,7 +82,7 @@ impl Image {
             arch,
             entry: header.e_entry(LE).into(),
             is_go: false,
-            is_python: false,
+            python_evaluator: None,
             loads: Vec::new(),
             eh_frame_hdr: None,
             eh_frame: None,
@@ -112,7 +113,10 @@ impl Image {
                     image.eh_frame = Some(address..address.saturating_add(in_file.len() as u64));
                 }
                 b".go.buildinfo" => image.is_go = true,
-                b".PyRuntime" => image.is_python = true,
+                b".PyRuntime" if image.python_evaluator.is_none() => {
+                    image.python_evaluator =
+                        Some(exported(&sections, data, b"_PyEval_EvalFrameDefault").unwrap_or_default());
+                }
                 b".debug_frame" => image.debug_frame = stored(section, data, in_file),
                 // The older form starts with "ZLIB" and the unpacked size.
                 b".zdebug_frame" => {
@@ -175,4 +179,15 @@ fn stored(section: &impl SectionHeader<Endian = LE>, data: &[u8], in_file: Range
 
 fn file_range((offset, size): (u64, u64)) -> Option<Range<usize>> {
     Some(usize::try_from(offset).ok()?..usize::try_from(offset.checked_add(size)?).ok()?)
+}
+
+fn exported<Header: FileHeader<Endian = LE>>(
+    sections: &SectionTable<Header>,
+    data: &[u8],
+    name: &[u8],
+) -> Option<Range<u64>> {
+    let symbols = sections.symbols(LE, data, elf::SHT_DYNSYM).ok()?;
+    let symbol = symbols.iter().find(|symbol| symbols.symbol_name(LE, symbol) == Ok(name))?;
+    let start: u64 = symbol.st_value(LE).into();
+    Some(start..start.saturating_add(symbol.st_size(LE).into()))
 }

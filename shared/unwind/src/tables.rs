@@ -185,8 +185,8 @@ impl Tables {
         position.is_calling() && ends_thread(image, position.resumes_at(address)) || is_program_entry()
     }
 
-    pub(crate) fn is_python(&self) -> bool {
-        self.image().is_some_and(|image| image.is_python)
+    pub(crate) fn is_python_evaluator(&self, address: u64) -> bool {
+        self.image().and_then(|image| image.python_evaluator.as_ref()).is_some_and(|code| code.contains(&address))
     }
 
     /// Whether `address` may be where a new thread comes back from `clone`.

@@ -134,12 +134,11 @@ impl Unwinder {
         Ending::TooDeep
     }
 
-    /// Under `-X perf`, Python's interpreter calls itself through a generated stub for each function. In 3.12 and
-    /// 3.13 that has no frame record on x86-64.
+    /// Under `-X perf`, Python calls its evaluator through a generated stub for each function. In 3.12 and 3.13 that
+    /// has no frame record on x86-64.
     fn is_python_stub(&self, frame: &Frame, memory: &mut impl Memory, code: &mut impl Code) -> bool {
-        let mut is_python = |pc| ask(code, pc, |tables, _| tables.is_python());
-        self.outermost.is_some_and(|(callee, _)| is_python(callee))
-            && frame.return_from_aligned_call(memory).is_some_and(is_python)
+        self.outermost.is_some_and(|(callee, _)| ask(code, callee, Tables::is_python_evaluator))
+            && frame.is_x86_64_without_record_on_top(memory)
     }
 }
 
