@@ -98,7 +98,7 @@ fn attaching_takes_all_threads_and_leaves_them(place: &Place) {
 
 fn a_name_that_workers_share_means_their_master(place: &Place) {
     let name = format!("srv{}", place.sandbox.path("").file_name().unwrap().display());
-    let worker = "while [ ! -e go ]; do :; done";
+    let worker = format!("while [ -e {name} ]; do :; done");
     let master = format!("({worker}) & ({worker}) & echo ready > log; wait");
     let pid = place.sh(&format!("cp /bin/dash {name}; ./{name} -c '{master}' > /dev/null 2>&1 & echo $!"));
     place.wait_for("log", "ready");
@@ -106,7 +106,7 @@ fn a_name_that_workers_share_means_their_master(place: &Place) {
     let workers = place.sandbox.report("hotspots --group-by process --time-filter :");
     assert_eq!(workers.as_array().unwrap().len(), 2, "{workers}");
     place.collect(&format!("--target-process {name} --no-follow-child")).exits(125).says("3 processes are named");
-    place.sh("touch go");
+    place.sh(&format!("rm {name}"));
 }
 
 fn signals_reach_the_workload_once(place: &Place) {

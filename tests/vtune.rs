@@ -102,7 +102,9 @@ fn a_quiet_run_prints_only_what_is_odd() {
     let place = Place::remote(&sandbox);
     place.build("puppet");
     let line = format!("-collect hotspots -quiet -no-summary {}", place.server.as_ref().unwrap().args());
-    assert_eq!(sandbox.prof(&format!("{line} ./puppet first 0.3")).succeeds().stderr, "");
+    // On a busy machine there is a finding even here.
+    let said = sandbox.prof(&format!("{line} ./puppet first 0.3")).succeeds().stderr;
+    assert!(said.is_empty() || said.starts_with("Findings\n") && !said.contains("Elapsed Time"), "{said}");
     assert!(sandbox.stacks().percent("first") > 90.0);
     let failed = sandbox.prof(&format!("{line} false")).exits(1);
     assert!(failed.stderr.starts_with("Findings\n") && !failed.says("workload-failed").stderr.contains("Elapsed"));

@@ -128,6 +128,7 @@ fn a_chosen_function_shows_its_callers_by_total_time() {
     assert_eq!(callers("solve"), expected(&[("0/solve", 550), ("1/main", 550)]));
     assert_eq!(callers("start"), expected(&[("0/start", 400)]));
     assert_eq!(callers("step"), expected(&[("0/step", 700), ("1/solve", 400), ("2/main", 400), ("1/start", 300)]));
+    assert_eq!(callers("step --filter stack=start"), expected(&[("0/step", 300), ("1/start", 300)]));
     assert_eq!(callers("solve --time-filter 0.35:0.5"), expected(&[("0/solve", 150), ("1/main", 150)]));
 }
 

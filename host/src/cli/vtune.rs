@@ -264,7 +264,7 @@ impl<'a> Line<'a> {
         })
     }
 
-    /// Columns are named like `CPU Time:Total`. The first of a list decides.
+    /// Columns are named like `CPU Time:Total`. The first decides.
     fn sort(&mut self, columns: &str) -> bool {
         let order = match columns.split(',').next().unwrap_or_default().trim() {
             "cpu time" | "cpu time:self" => "self",
@@ -272,7 +272,7 @@ impl<'a> Line<'a> {
             "wait time" | "wait time:self" => "wait",
             _ => return false,
         };
-        self.option("sort", order.as_ref())
+        !self.options.iter().any(|word| word.as_bytes().starts_with(b"--sort=")) && self.option("sort", order.as_ref())
     }
 
     /// Older versions write `all:rp=DIR`: what to look for, then `r` for recursive and `p` for priority.

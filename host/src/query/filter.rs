@@ -23,6 +23,14 @@ pub enum Subject {
     Key(Key),
     /// A function anywhere in the stack.
     Stack,
+    /// The same for the function that a report is about, which the user's filters on the stack are no alternative to.
+    Focus,
+}
+
+impl Subject {
+    pub fn is_stack(self) -> bool {
+        matches!(self, Subject::Stack | Subject::Focus)
+    }
 }
 
 impl FromStr for Filter {
@@ -61,7 +69,7 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Subject::Key(key) => key.to_possible_value().map_or(Ok(()), |key| f.write_str(key.get_name())),
-            Subject::Stack => f.write_str("stack"),
+            Subject::Stack | Subject::Focus => f.write_str("stack"),
         }
     }
 }
@@ -89,7 +97,7 @@ impl Filter {
         };
         let is_file = |file| matches!(value(Field::File), Value::Text(path) if Path::new(path).ends_with(file));
         match self.subject {
-            Subject::Stack | Subject::Key(Key::Function) => {
+            Subject::Stack | Subject::Focus | Subject::Key(Key::Function) => {
                 matches!(value(Field::Function), Value::Text(function) if name::matches(function, wanted))
             }
             Subject::Key(Key::Module) => {

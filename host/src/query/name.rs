@@ -30,7 +30,7 @@ pub fn matches(function: &str, wanted: &str) -> bool {
     let plain = if plain.contains(".(*") { &plain.replacen("(*", "", 1).replacen(')', "", 1) } else { plain };
     let bare = bare(plain);
     [function, plain, &collapse(plain, ('(', ')'), 0, None), &bare].into_iter().any(fits)
-        || rust_methods(&bare).iter().any(|method| fits(method))
+        || rust_methods(&bare).any(|method| fits(&method))
 }
 
 /// `f()` for `f() const &`, and `f` for what is left of Rust's `f::<T>`.
@@ -68,10 +68,11 @@ pub(super) fn script(name: &str) -> Option<&str> {
 }
 
 /// `A::go` and `Trait::go` for `<A as Trait>::go` and `m::<impl Trait for A>::go`.
-fn rust_methods(bare: &str) -> Vec<String> {
+fn rust_methods(bare: &str) -> impl Iterator<Item = String> {
     let inside = bare.strip_prefix('<').or_else(|| Some(bare.split_once("<impl ")?.1));
-    let Some((owners, method)) = inside.and_then(|it| it.split_once(">::")) else { return Vec::new() };
-    owners.split(" as ").flat_map(|it| it.split(" for ")).map(|owner| format!("{owner}::{method}")).collect()
+    inside.and_then(|it| it.split_once(">::")).into_iter().flat_map(|(owners, method)| {
+        owners.split(" as ").flat_map(|it| it.split(" for ")).take(2).map(move |owner| format!("{owner}::{method}"))
+    })
 }
 
 /// `function` without its parameters and template arguments.
@@ -108,25 +109,32 @@ pub fn shorten(function: &str, width: usize) -> Cow<'_, str> {
         }
     }
     name = collapse(&name, ('(', ')'), 0, Some(ELLIPSIS));
-    if !fits(&name)
-        && let Some(method) = rust_methods(&bare(function)).into_iter().next()
-    {
-        name = method;
+    if !fits(&name) {
+        name = without_paths_of_owners(&name);
     }
-    Cow::Owned(without_outer_scopes(&name, width))
+    if name.contains([':', '.', '+']) {
+        // What is left of a scope may be no more than `…>`.
+        let end = keep_end(&name, width);
+        let is_useless =
+            |(scope, _): &(&str, &str)| scope.starts_with(ELLIPSIS) && !scope.contains(char::is_alphanumeric);
+        return Cow::Owned(
+            end.split_once("::").filter(is_useless).map_or(end.to_string(), |(_, rest)| format!("…::{rest}")),
+        );
+    }
+    // Plain names differ at either end.
+    let start = console::truncate_str(&name, width / 2, "");
+    let end = name.get(start.len()..).unwrap_or_default();
+    Cow::Owned(format!("{start}{}", keep_end(end, width - measure_text_width(&start))))
 }
 
-fn without_outer_scopes(name: &str, width: usize) -> String {
-    if measure_text_width(name) <= width {
+/// `<A as Trait>::go` for Rust's `<m::A as n::Trait>::go`, and the like for `m::<impl n::Trait for A>::go`.
+fn without_paths_of_owners(name: &str) -> String {
+    let start = if name.starts_with('<') { Some(0) } else { name.find("<impl ") };
+    let Some((owners, method)) = start.and_then(|start| name[start + 1..].split_once(">::")) else {
         return name.to_owned();
-    }
-    let end = keep_end(name, width);
-    if let Some(scope) = end.find("::") {
-        return format!("{ELLIPSIS}{}", &end[scope..]);
-    }
-    // An address, and a name after Go's package, come last. Other names say most at their start.
-    let innermost = name.rsplit("::").next().unwrap_or(name);
-    if innermost.contains(['.', '+']) { end } else { console::truncate_str(innermost, width, "…") }.into_owned()
+    };
+    let words: Vec<&str> = owners.split(' ').filter_map(|word| word.rsplit("::").next()).collect();
+    format!("<{}>::{method}", words.join(" "))
 }
 
 /// Fits `text` into `width` cells by cutting its start.
@@ -206,10 +214,12 @@ mod tests {
 
     #[test]
     fn a_narrow_name_keeps_what_tells_it_apart() {
-        assert_eq!(shorten("std::operator>><char, std::allocator<char> >(std::istream&)", 20), "…::operator>><…>(…)");
+        assert_eq!(shorten("std::operator>><char, std::allocator<char> >(std::istream&)", 20), "…d::operator>><…>(…)");
         assert_eq!(shorten("std::basic_string<char>::_M_data() const", 20), "…::_M_data() const");
-        assert_eq!(shorten("<alloc::string::String as core::cmp::PartialEq>::eq", 20), "…::String::eq");
-        assert_eq!(shorten("__memcpy_avx_unaligned_erms", 20), "__memcpy_avx_unalig…");
+        assert_eq!(shorten("<alloc::string::String as core::cmp::PartialEq>::eq", 30), "<String as PartialEq>::eq");
+        assert_eq!(shorten("core::num::<impl core::fmt::Display for u32>::fmt", 30), "<impl Display for u32>::fmt");
+        assert_eq!(shorten("app::a_long_function::{{closure}}", 22), "…function::{{closure}}");
+        assert_eq!(shorten("__memcpy_avx_unaligned_erms", 20), "__memcpy_a…gned_erms");
         assert_eq!(shorten("regexp/syntax.(*parser).parseClass", 12), "….parseClass");
     }
 

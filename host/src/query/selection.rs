@@ -227,7 +227,7 @@ impl Selection {
 
     fn passing_stacks(&self) -> Option<Vec<bool>> {
         let (columns, run) = (self.profile.columns(), self.profile.run());
-        let on_stack: Vec<_> = self.query.filters.iter().filter(|filter| filter.subject == Subject::Stack).collect();
+        let on_stack: Vec<_> = self.query.filters.iter().filter(|filter| filter.subject.is_stack()).collect();
         if on_stack.is_empty() && self.frames.is_none() {
             return None;
         }

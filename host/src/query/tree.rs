@@ -103,8 +103,10 @@ impl Selection {
         let is_wanted = |frame: u32| members[steps.columns.frames[frame as usize].function as usize];
         let mut cursors = Vec::new();
         self.for_each_outermost(is_wanted, |node, stacks| {
-            let (frame, cost) = (steps.frames(node).find(|&frame| is_wanted(frame)), steps.cost_of(stacks));
-            cursors.extend(frame.filter(|_| cost.samples > 0).map(|frame| Cursor { node, frame, cost }));
+            // Where inlines are folded, the function that one was inlined into stands for it.
+            let frame = steps.frames(node).find(|&frame| is_wanted(frame)).unwrap_or(steps.frames(node).start);
+            let cost = steps.cost_of(stacks);
+            cursors.extend((cost.samples > 0).then_some(Cursor { node, frame, cost }));
         });
         let first_level = grower.branches(cursors.into_iter(), 0);
         gather(|visit| grower.grow(first_level, visit))

@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let annotates = matches!(args.report, Report::Source | Report::Asm);
     let function = args.function.clone().filter(|_| !annotates);
-    let function = function.map(|value| Filter { subject: Subject::Stack, negated: false, value });
+    let function = function.map(|value| Filter { subject: Subject::Focus, negated: false, value });
     let selection = args.query.select(&profile, function)?;
     let functions = if annotates { functions_to_annotate(&selection, args.function.as_deref())? } else { Vec::new() };
     if args.report == Report::Source && selection.is_generated(&functions) {

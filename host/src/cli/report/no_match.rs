@@ -16,14 +16,14 @@ pub fn explain_if_empty(selection: &Selection) {
 fn hint(selection: &Selection) -> String {
     let query = selection.query();
     let wanted = || query.filters.iter().filter(|filter| !filter.negated);
-    let on_function = || wanted().filter(|it| matches!(it.subject, Subject::Stack | Subject::Key(Key::Function)));
+    let on_function = || wanted().filter(|it| it.subject.is_stack() || it.subject == Subject::Key(Key::Function));
     if let Some(filter) = on_function().find(|filter| selection.functions_named(&filter.value).is_empty()) {
         return unknown_function(selection, &filter.value);
     }
-    if let Some(filter) = on_function().find(|filter| filter.subject != Subject::Stack) {
+    if let Some(filter) = on_function().find(|filter| !filter.subject.is_stack()) {
         return format!("to keep what a function calls too, use --filter stack={}", ui::shell_word(&filter.value));
     }
-    match (query.time.and(selection.profile().run().elapsed_ns()), wanted().find(|it| it.subject != Subject::Stack)) {
+    match (query.time.and(selection.profile().run().elapsed_ns()), wanted().find(|it| !it.subject.is_stack())) {
         (Some(elapsed_ns), _) => format!("the run took {:.3} s", seconds(elapsed_ns)),
         (_, Some(filter)) => format!("`prof report hotspots --group-by {}` lists that key's values", filter.subject),
         _ => "leave one out".to_owned(),
