@@ -54,6 +54,15 @@ fn a_map_that_is_removed_or_written_anew() {
 }
 
 #[test]
+fn workers_share_the_rows_of_their_functions() {
+    let sandbox = Sandbox::new();
+    collect_in_container(&sandbox, "./jit 0.2 & ./jit 0.2; wait");
+    let hottest = &sandbox.report("hotspots")[0];
+    assert_eq!((hottest["function"].as_str(), hottest["module"].as_str()), (Some(NAME), Some("perf-PID.map")));
+    assert!(hottest["self_s"].as_f64().unwrap() > 0.3, "{hottest}");
+}
+
+#[test]
 fn a_map_as_another_writer_spells_it() {
     let sandbox = Sandbox::new();
     sandbox.write("map", "\u{feff}1000 10 other\r\n\r\nnot a line\r\n0x00000007E0000000\t0xB  Größe::run()");

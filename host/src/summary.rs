@@ -1,6 +1,6 @@
 //! The whole run in brief. It serializes as `report summary --format json`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prof_protocol::{Exit, Finding, Scope, StopReason, Target, Unit};
 use serde::Serialize;
@@ -35,6 +35,8 @@ pub struct Summary {
     pub wait_time_s: Option<f64>,
     /// Cycles an instruction.
     pub cpi: Option<f64>,
+    /// The whole count of each event that `--event` named.
+    pub events: BTreeMap<String, u64>,
     pub samples: u64,
     pub lost_samples: Option<u64>,
     pub threads: Option<u64>,
@@ -82,6 +84,12 @@ impl Summary {
             complete_stacks: (meta.run.weight() > 0).then(|| 1.0 - share(meta.truncated_weight(), meta.run.weight())),
             wait_time_s: Metric::Wait.is_measured(profile).then(|| waits().sampled().seconds()),
             cpi: cpi.ok(),
+            events: meta
+                .events
+                .iter()
+                .skip(1)
+                .filter_map(|it| Some((it.name.clone(), it.count_period.and(it.count)?)))
+                .collect(),
             top_functions: top_functions(selection, top),
             ..known
         }
@@ -94,8 +102,7 @@ impl Summary {
 
     fn without_findings(run: &Run) -> Summary {
         let start = run.start();
-        let exits = run.streams.iter().filter_map(|stream| stream.end?.exit);
-        let exit = exits.min_by_key(|exit| exit.code() == 0);
+        let exit = run.exit();
         let (stop_reason, stop_explanation) = stop(run);
         let ranks: BTreeSet<u32> = run.streams.iter().filter_map(Stream::rank).collect();
         let hosts: BTreeSet<&str> = run.streams.iter().filter_map(Stream::host).collect();
@@ -124,6 +131,7 @@ impl Summary {
             unsampled_s: run.sum(Stream::unsampled_ns).map(seconds),
             wait_time_s: None,
             cpi: None,
+            events: BTreeMap::new(),
             samples: run.samples(),
             lost_samples: run.sum(Stream::lost_samples),
             threads: run.total(|totals| totals.threads),

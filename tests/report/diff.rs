@@ -48,6 +48,15 @@ fn one_wait_that_grew_is_no_noise() {
 }
 
 #[test]
+fn a_workload_that_newly_fails_does_not_pass() {
+    let sandbox = Sandbox::new();
+    sandbox.prof("collect -r good -- sh -c 'seq 3000000 | cksum'").succeeds();
+    sandbox.prof("collect -r bad -- sh -c 'seq 1000 | cksum; exit 3'").exits(3);
+    sandbox.prof("diff good bad --fail-above 5").exits(1).says("the later workload failed");
+    sandbox.prof("diff bad bad --fail-above 5").succeeds();
+}
+
+#[test]
 fn results_of_unlike_users_are_called_so() {
     let sandbox = Sandbox::new();
     for (result, kernel_sampled) in [("user", false), ("root", true)] {

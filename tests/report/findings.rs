@@ -101,6 +101,20 @@ fn hidden_kernel_time() {
 }
 
 #[test]
+fn samples_beyond_the_cpu_time() {
+    let switch_often = |it: &mut Recording| {
+        (it.start.analysis, it.totals.cpu_time_ns) = (prof_protocol::Analysis::Threading, 500 * MS);
+    };
+    only_finding(600, switch_often, "switch-overhead", &["0.600 s, 20% more", "-a hotspots"]);
+}
+
+#[test]
+fn a_busy_interpreter() {
+    let python = |it: &mut Recording| it.module_name = "libpython3.13.so.1.0";
+    only_finding(600, python, "interpreted-code", &["PYTHONPERFSUPPORT=1"]);
+}
+
+#[test]
 fn truncated_stacks_by_cause() {
     let cut = |it: &mut Recording| {
         it.ending = Ending::NoUnwindInfo;

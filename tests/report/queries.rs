@@ -274,6 +274,7 @@ fn waits_and_counts_stay_apart_from_cpu_time() {
     let rows = sandbox.report("hotspots");
     assert_eq!(milliseconds(&rows, "function", "self_s"), expected(&[("compute", 300)]));
     assert_eq!(milliseconds(&rows, "function", "self_wait_s"), expected(&[("nap", 600), ("compute", 20)]));
+    assert_eq!(sandbox.summary()["events"], json!({"page-faults": 123}));
     for (order, first) in [("self", "compute"), ("wait", "nap")] {
         assert_eq!(sandbox.report(&format!("hotspots --sort {order}"))[0]["function"], first);
     }

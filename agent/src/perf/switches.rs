@@ -106,6 +106,9 @@ impl Switches {
             return self.concurrency.set(task, State::Running, time_ns);
         };
         self.count += 1;
+        if let Some(threads) = stream.sampled.as_mut().filter(|_| cause == Cause::Preempted) {
+            threads.entry(tid).or_default().preemptions += 1;
+        }
         task.account.cpu = cpu;
         if !std::mem::take(&mut task.is_leaving) {
             task.stack.frames.clear();

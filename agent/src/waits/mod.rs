@@ -46,11 +46,12 @@ impl Stack {
     }
 }
 
-/// A thread's samples of CPU time since the poller last took them.
+/// A thread's samples of CPU time, and its preemptions, since the poller last took them.
 #[derive(Default)]
 pub struct Sampled {
     pub latest: Stack,
     pub weight: u64,
+    pub preemptions: u64,
 }
 
 /// One thread's waits.

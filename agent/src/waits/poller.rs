@@ -154,7 +154,7 @@ impl Poller {
         }
         thread.record(self.ledger, stream);
         (thread.seen, thread.looked_ns) = (seen, now_ns);
-        let sampled = thread.take_samples(stream);
+        let (sampled, preemptions) = thread.take_samples(stream);
         // The first turn after a wait was waited for where the thread woke.
         let woken_ns = if was_blocked { preempted_ns / step.turns.max(1) } else { 0 };
         if let Some(ledger) = self.ledger {
@@ -166,8 +166,7 @@ impl Poller {
         }
         let has_waited = was_blocked || is_blocked;
         if let Some(tick_ns) = self.user_tick_ns {
-            let preemptions = if has_waited || step.runnable_ns == 0 { 0 } else { step.turns };
-            thread.make_good(step.running_ns, sampled, preemptions, tick_ns, stream);
+            thread.make_good(step.running_ns, sampled, if has_waited { 0 } else { preemptions }, tick_ns, stream);
         }
         if is_blocked {
             thread.unrecorded_ns = thread.take_owed(MAX_CARRIED_GAPS * gap_ns);
@@ -206,13 +205,13 @@ impl Watched {
         Some(sums)
     }
 
-    /// Returns the weight of the samples since the last call.
-    fn take_samples(&mut self, stream: &mut Stream) -> u64 {
-        let Some(sampled) = stream.sampled.as_mut().and_then(|threads| threads.remove(&self.account.tid)) else {
-            return 0;
-        };
-        self.running_at = Some(sampled.latest);
-        sampled.weight
+    /// Returns the weight of the samples since the last call, and the number of preemptions.
+    fn take_samples(&mut self, stream: &mut Stream) -> (u64, u64) {
+        let sampled = stream.sampled.as_mut().and_then(|threads| threads.remove(&self.account.tid)).unwrap_or_default();
+        if sampled.weight > 0 {
+            self.running_at = Some(sampled.latest);
+        }
+        (sampled.weight, sampled.preemptions)
     }
 
     /// A thread without a sample since its last wait has hardly left that place.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use prof_protocol::Exit;
 
 use super::report::percent;
 use super::report::shared::{QueryArgs, TableArgs};
@@ -76,6 +77,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn regression(before: &Selection, after: &Selection, changes: &[Change], allowed: f64) -> Option<String> {
+    // Work that was not done is no gain.
+    let exit_codes = [before, after].map(|side| side.profile().run().exit().map_or(0, Exit::code));
+    if exit_codes[1] != exit_codes[0] && findings::has_failed(&findings::of_run(after.profile().run())) {
+        return Some("the later workload failed, so its times prove nothing".to_owned());
+    }
     let whole = before.whole();
     let percent = |growth: u64| 100.0 * share(growth, whole.max(1));
     let growth = after.whole().saturating_sub(whole);

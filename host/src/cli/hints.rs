@@ -33,6 +33,8 @@ const HINTS: &[(&str, &[&str], &str)] = &[
         "`prof view` shows a result in the browser, and `prof export -o flame.svg` makes a file for one",
     ),
     ("report", &["address", "basic-block"], "use `prof report asm --function NAME`"),
+    ("diff", &["--function"], "use --filter stack=NAME"),
+    ("export", &["--function"], "use --filter stack=NAME"),
     ("report", &["--stdio"], "leave it out: reports are text"),
     (
         "report",

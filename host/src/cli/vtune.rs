@@ -225,7 +225,7 @@ impl<'a> Line<'a> {
             ("finalization-mode", "deferred" | "none") => self.switch("no-auto-finalize"),
             ("finalization-mode", _) => return Err(usage("-finalization-mode is full, fast, deferred or none")),
             ("inline-mode", "off") => self.switch("fold-inlines"),
-            ("sort-desc", column) => self.sort(&column.to_lowercase()),
+            ("sort-desc", column) if self.subject.as_deref() == Some("hotspots") => self.sort(&column.to_lowercase()),
             ("report-output", _) => self.option("output", value),
             ("target-install-dir", _) => self.option("preferred-tmp-dir", value),
             ("search-dir" | "source-search-dir", _) => self.search_dir(name, value),

@@ -3,13 +3,14 @@
 use std::io;
 
 use anyhow::{Result, ensure};
-use prof_protocol::{Module, raw};
+use prof_protocol::{Module, ModuleKind, raw};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::merge::Site;
 use crate::numbering::Numbering;
-use crate::profile::{Frame, Function, Location, ModuleInfo, NONE, SourceFile, Text, Thread, Writer};
+use crate::profile::{ANY_JIT_MAP, Frame, Function, Location, ModuleInfo, NONE, SourceFile, Text, Thread, Writer};
+use crate::query::name::is_address;
 use crate::symbolize::{ModuleNames, Symbolizer, bounded_name};
 use crate::ui;
 
@@ -39,6 +40,8 @@ struct Interner {
     spans: FxHashMap<String, Text>,
     functions: Numbering<Function>,
     files: Numbering<SourceFile>,
+    /// Workers run the same script, so its functions get one row for all of them.
+    has_several_maps: bool,
 }
 
 impl Interner {
@@ -52,8 +55,11 @@ impl Interner {
 
     fn module(&mut self, module: &Module, addresses: Vec<u64>, mut names: ModuleNames) -> Named {
         let kind = if module.kind.is_kernel() { Function::KERNEL } else { Function::USER };
-        let module = self.text(bounded_name(module.name().as_bytes()));
+        let own_name = bounded_name(module.name().as_bytes()).to_string();
+        let is_shared = self.has_several_maps && module.kind == ModuleKind::Jit;
+        let (own, shared) = (self.text(&own_name), is_shared.then(|| self.text(ANY_JIT_MAP)));
         let functions = names.functions.drain(..).map(|name| {
+            let module = shared.filter(|_| !is_address(&name, &own_name)).unwrap_or(own);
             let name = self.text(name);
             self.functions.number(Function { name, module, kind })
         });
@@ -91,7 +97,8 @@ impl Tables {
         sites: &[Site],
         threads: &[(u32, raw::Thread)],
     ) -> Result<Self> {
-        let mut interner = Interner::default();
+        let has_several_maps = modules.iter().filter(|module| module.kind == ModuleKind::Jit).count() > 1;
+        let mut interner = Interner { has_several_maps, ..Interner::default() };
         let answers = modules.iter().zip(resolve(symbolizer, &modules, sites));
         let named: Vec<_> =
             answers.map(|(module, (addresses, names))| interner.module(module, addresses, names)).collect();

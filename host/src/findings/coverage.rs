@@ -160,6 +160,21 @@ pub(super) fn unsampled_time(run: &Run) -> Option<Finding> {
     Some(Finding::new("unsampled-time", format!("{fact} {cause}")))
 }
 
+/// The scheduler stops a thread's clock before the kernel copies its stack, and the sampling clock does so after.
+pub(super) fn switch_overhead(run: &Run) -> Option<Finding> {
+    run.start().filter(|start| start.analysis == Analysis::Threading && start.kernel_sampled)?;
+    let (cpu_ns, sampled_ns) = (run.cpu_time_ns()?, run.sum(|stream| Some(stream.sampled_ns()))?);
+    let excess_ns = sampled_ns.saturating_sub(cpu_ns);
+    let message = format!(
+        "The samples stand for {:.3} s, {} more than the CPU time. Taking a stack at each context switch costs \
+         time, which the samples count and the scheduler does not. For exact CPU times, use -a hotspots.",
+        seconds(sampled_ns),
+        percent(excess_ns, cpu_ns)
+    );
+    (excess_ns / run.longest_interval_ns() >= CHANCE_INTERVALS && share(excess_ns, cpu_ns) >= 0.05)
+        .then(|| Finding::new("switch-overhead", message))
+}
+
 pub(super) fn kernel_time_hidden(run: &Run) -> Option<Finding> {
     let (system_ns, cpu_ns) = (run.sum(hidden_system_ns)?, run.cpu_time_ns()?);
     if system_ns / run.longest_interval_ns() < CHANCE_INTERVALS / 2 || share(system_ns, cpu_ns) < 0.05 {

@@ -34,6 +34,7 @@ pub fn of_run(run: &Run) -> Vec<Finding> {
     }
     findings.extend(coverage::lost_samples(run));
     findings.extend(coverage::unsampled_time(run));
+    findings.extend(coverage::switch_overhead(run));
     findings.extend(coverage::kernel_time_hidden(run));
     let opens = ["work-elsewhere", "missing-library", "workload-failed", INCOMPLETE];
     findings.sort_by_key(|finding| opens.iter().position(|id| *id == finding.id).unwrap_or(opens.len()));
@@ -47,6 +48,7 @@ pub fn has_failed(findings: &[Finding]) -> bool {
 pub fn of_profile(profile: &Profile) -> Vec<Finding> {
     let mut findings = of_run(profile.run());
     findings.extend(symbols::missing(profile.meta()));
+    findings.extend(symbols::interpreted(profile.meta()));
     findings.extend(stacks::truncated(profile.meta()));
     findings
 }

@@ -50,3 +50,19 @@ pub(super) fn missing(meta: &Meta) -> Option<Finding> {
     let message = format!("{extent}, in {name} ({cause}){others}; {}.", worst.status.remedy.as_deref()?);
     Some(Finding::new("missing-symbols", message))
 }
+
+/// Python is busy, and has not named its own functions.
+pub(super) fn interpreted(meta: &Meta) -> Option<Finding> {
+    const MIN_SHARE: f64 = 0.25;
+    const MIN_WEIGHT: u64 = 50;
+    let is_python = |info: &&ModuleInfo| info.module.name().trim_prefix("lib").starts_with("python3");
+    let weight = meta.modules.iter().filter(is_python).fold(0, |sum, info| info.self_weight.saturating_add(sum));
+    let part = share(weight, meta.run.weight());
+    let message = format!(
+        "{:.0}% of the samples are in Python's interpreter. From Python 3.12, --env PYTHONPERFSUPPORT=1 puts your own \
+         functions into the stacks, and `prof report hotspots --sort total` ranks them.",
+        100.0 * part
+    );
+    (part >= MIN_SHARE && weight >= MIN_WEIGHT && meta.generated_modules().is_empty())
+        .then(|| Finding::new("interpreted-code", message))
+}

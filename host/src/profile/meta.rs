@@ -26,11 +26,15 @@ pub struct Meta {
     pub source_dirs: Vec<PathBuf>,
 }
 
+/// Each process has a map of its own. Where they are taken together, this is their module.
+pub const ANY_JIT_MAP: &str = "perf-PID.map";
+
 impl Meta {
-    /// The names of the JIT maps.
+    /// The names of the JIT maps, and the one that they share.
     pub fn generated_modules(&self) -> FxHashSet<Cow<'_, str>> {
         let modules = self.modules.iter().map(|info| &info.module);
-        modules.filter(|module| module.kind == ModuleKind::Jit).map(Module::name).collect()
+        let maps = modules.filter(|module| module.kind == ModuleKind::Jit);
+        maps.flat_map(|map| [map.name(), ANY_JIT_MAP.into()]).collect()
     }
 
     pub fn truncated_weight(&self) -> u64 {
@@ -149,6 +153,11 @@ impl Stream {
 }
 
 impl Run {
+    /// How the workload ended; of a job's ranks, one that failed.
+    pub fn exit(&self) -> Option<prof_protocol::Exit> {
+        self.streams.iter().filter_map(|stream| stream.end?.exit).min_by_key(|exit| exit.code() == 0)
+    }
+
     /// Puts the streams on one time axis, by their targets' wall clocks.
     pub fn new(streams: Vec<Stream>) -> Self {
         let mut run = Run { streams };

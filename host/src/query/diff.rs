@@ -6,14 +6,13 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Cost, Field, Key, Metric, Selection, UNSAMPLED, Value};
+use super::{Cost, Field, Key, Metric, Selection, UNSAMPLED, Value, name};
+use crate::profile::ANY_JIT_MAP;
 
 /// Many rows are compared at once, so a change counts only beyond this many standard deviations.
 const DEVIATIONS: f64 = 3.0;
 /// Addresses move with each build, so all of a module's unnamed code is compared as one.
 const UNNAMED: &str = "[unnamed]";
-/// Each process has a map of its own, so all are compared as one.
-const GENERATED: &str = "perf-PID.map";
 
 pub struct Change<'a> {
     /// In the order of the fields.
@@ -48,13 +47,13 @@ pub fn diff<'a>(before: &'a Selection, after: &'a Selection, keys: &[Key]) -> (V
         for group in selection.own_groups(&keys) {
             let value = |field: Field| field.value(&columns, run, group.id);
             let stable = |&field: &Field| match (field, value(field), value(Field::Module)) {
-                (Field::Function, Value::Text(name), Value::Text(module)) if is_address(name, module) => {
+                (Field::Function, Value::Text(function), Value::Text(module)) if name::is_address(function, module) => {
                     Value::Text(UNNAMED)
                 }
                 (Field::Function, Value::Text(function), Value::Text(module)) if generated.contains(module) => {
                     Value::Text(scripts[side].get(function).copied().unwrap_or(function))
                 }
-                (Field::Module, Value::Text(module), _) if generated.contains(module) => Value::Text(GENERATED),
+                (Field::Module, Value::Text(module), _) if generated.contains(module) => Value::Text(ANY_JIT_MAP),
                 (_, value, _) => value,
             };
             costs.entry(fields.iter().map(stable).collect()).or_default()[side] += group.own;
@@ -80,10 +79,6 @@ pub fn diff<'a>(before: &'a Selection, after: &'a Selection, keys: &[Key]) -> (V
         order(a).cmp(&order(b)).then_with(|| a.values.cmp(&b.values))
     });
     (fields, changes)
-}
-
-fn is_address(function: &str, module: &str) -> bool {
-    function.strip_prefix(module).is_some_and(|rest| rest.starts_with("+0x"))
 }
 
 /// How much one chance event of sampling stands for.

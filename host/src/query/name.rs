@@ -33,6 +33,11 @@ pub fn matches(function: &str, wanted: &str) -> bool {
         || rust_methods(&bare).any(|method| fits(&method))
 }
 
+/// Whether `function` is only a place in `module`.
+pub fn is_address(function: &str, module: &str) -> bool {
+    function.strip_prefix(module).is_some_and(|rest| rest.starts_with("+0x"))
+}
+
 /// `f()` for `f() const &`, and `f` for what is left of Rust's `f::<T>`.
 fn without_qualifiers(mut name: &str) -> &str {
     while let Some(rest) = [" const", " volatile", " &&", " &", "::"].iter().find_map(|it| name.strip_suffix(it)) {
@@ -49,7 +54,7 @@ fn without_target(name: &str) -> &str {
 }
 
 /// `hot` for node's `JS:*hot /app.js:1:13` and for Python's `py::hot:/app.py`.
-pub(super) fn scripted(name: &str) -> Option<&str> {
+pub fn scripted(name: &str) -> Option<&str> {
     if let Some(rest) = name.strip_prefix("py::") {
         return rest.split_once(":/").or_else(|| rest.split_once(":<")).map(|(function, _)| function);
     }

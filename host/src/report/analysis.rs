@@ -97,7 +97,11 @@ fn waits(threading: &Threading) -> Section<'_> {
     let kinds = threading.wait_kinds.iter().filter(|it| it.kind != WaitKind::Preempted);
     let kinds = kinds.map(|it| format!("{} {:.3} s", kind_name(it.kind), it.seconds));
     let kinds = kinds.reduce(|all, next| all + ", " + &next).map_or_default(|all| format!(" ({all})"));
-    let preempted = threading.preempted_s.map(|seconds| format!("{seconds:.3} s, ready to run but without a CPU"));
+    let meaning = match threading.exact {
+        true => "taken off a CPU while running; waiting for a CPU after a wake-up counts as blocked",
+        false => "ready to run but without a CPU",
+    };
+    let preempted = threading.preempted_s.map(|seconds| format!("{seconds:.3} s, {meaning}"));
     let rows = threading.top_waits.iter().map(|wait| {
         let call = Cell::function(wait.call.as_deref().unwrap_or_default());
         vec![Cell::Number(wait.seconds), Cell::text(kind_name(wait.kind)), Cell::function(&wait.function), call]

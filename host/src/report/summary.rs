@@ -139,6 +139,9 @@ pub fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
     let cpi = summary.cpi.map(|cpi| format!("{cpi:.3}"));
     let no_cpi = summary.metrics.unavailable.get("cpi").map_or("the result is not finalized", |reason| reason);
     lines.push(("CPI Rate:", or_unavailable(cpi, no_cpi)));
+    let events =
+        summary.events.iter().map(|(name, count)| format!("{count} {name}")).reduce(|all, next| all + ", " + &next);
+    lines.extend(events.map(|events| ("Events:", format!("{events}; by function: prof report hw-events"))));
 
     let mut samples = summary.samples.to_string();
     if let Some(lost @ 1..) = summary.lost_samples {

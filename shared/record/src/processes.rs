@@ -172,7 +172,9 @@ impl<S> Processes<S> {
                 if process.threads.is_empty() {
                     process.name = name.clone();
                 }
+                let is_new = !process.threads.contains_key(&tid);
                 process.rename_thread(tid, name, encoder);
+                self.threads_seen += u64::from(is_new);
             }
             Change::LongName { pid, name } => {
                 let process = self.process(pid);

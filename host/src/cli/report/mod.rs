@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 
 use super::finalize::ProfileArgs;
 use crate::query::annotate::SourceFiles;
-use crate::query::{Filter, Key, Metric, Selection, Subject};
+use crate::query::{Field, Filter, Group, Key, Metric, Selection, Subject, Value};
 use crate::report::{self, Format, Order};
 use crate::summary::Summary;
 use crate::symbolize::Symbolizer;
@@ -100,7 +100,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let function = args.function.clone().filter(|_| !annotates);
     let function = function.map(|value| Filter { subject: Subject::Focus, negated: false, value });
     let selection = args.query.select(&profile, function)?;
-    let functions = if annotates { functions_to_annotate(&selection, args.function.as_deref())? } else { Vec::new() };
+    let functions =
+        if annotates { functions_to_annotate(&selection, args.function.as_deref(), args.report)? } else { Vec::new() };
     if args.report == Report::Source && selection.is_generated(&functions) {
         bail!("that function is generated code, whose map has no lines; `prof report top-down` shows what it calls");
     }
@@ -144,11 +145,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })
 }
 
-fn functions_to_annotate(selection: &Selection, wanted: Option<&str>) -> Result<Vec<u32>> {
+fn functions_to_annotate(selection: &Selection, wanted: Option<&str>, report: Report) -> Result<Vec<u32>> {
     let Some(wanted) = wanted else {
         let columns = selection.profile().columns();
-        let Some(hottest) = selection.own_groups(&[Key::Function]).iter().find_map(|it| it.id.function(&columns))
-        else {
+        let groups = selection.own_groups(&[Key::Function]);
+        let has_lines =
+            |group: &&Group| Field::File.value(&columns, selection.profile().run(), group.id) != Value::Unknown;
+        let with_source = groups.iter().filter(|_| report == Report::Source).filter(has_lines);
+        let Some(hottest) = with_source.chain(&groups).find_map(|it| it.id.function(&columns)) else {
             bail!("there is no sampled function to show; `prof report summary` says why");
         };
         return Ok(vec![hottest]);

@@ -25,7 +25,9 @@ fn hint(selection: &Selection) -> String {
     }
     match (query.time.and(selection.profile().run().elapsed_ns()), wanted().find(|it| !it.subject.is_stack())) {
         (Some(elapsed_ns), _) => format!("the run took {:.3} s", seconds(elapsed_ns)),
-        (_, Some(filter)) => format!("`prof report hotspots --group-by {}` lists that key's values", filter.subject),
+        (_, Some(filter)) => {
+            format!("`prof report hotspots --group-by {}` lists the values that have self time", filter.subject)
+        }
         _ => "leave one out".to_owned(),
     }
 }

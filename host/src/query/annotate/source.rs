@@ -17,7 +17,7 @@ use crate::query::{Cost, Selection};
 const CONTEXT: u32 = 4;
 /// Up to this many lines between two with a cost are shown too.
 const MAX_GAP: u32 = 30;
-const NO_LINES: &str = "Build with -g, or give the debug file to `prof finalize --search-dir DIR`.";
+const NO_LINES: &str = "Build with -g, if it is your code. `prof report symbols` says which file would give its lines.";
 const GENERATED: &str = "This is generated code, whose map has no lines.";
 
 /// The part of one file that holds a function.
