@@ -172,7 +172,8 @@ impl<S> Processes<S> {
                 if process.threads.is_empty() {
                     process.name = name.clone();
                 }
-                let is_new = !process.threads.contains_key(&tid);
+                // The idle task is no thread of anyone's.
+                let is_new = tid != 0 && !process.threads.contains_key(&tid);
                 process.rename_thread(tid, name, encoder);
                 self.threads_seen += u64::from(is_new);
             }
