@@ -7,7 +7,7 @@ use std::fs::File;
 use prof::profile::{Meta, Profile, Writer};
 use prof_fuzz::{RESULT, join, samples, seed, split};
 
-const COMMANDS: [&str; 16] = [
+const COMMANDS: [&str; 18] = [
     "report summary",
     "report summary --format json --time-filter 0.01:0.02",
     "report hotspots --fold-inlines --filter stack=main",
@@ -15,6 +15,8 @@ const COMMANDS: [&str; 16] = [
     "report hotspots --group-by module,source-line --metric wait",
     "report top-down",
     "report callstacks",
+    "report callstacks --function main",
+    "report hotspots --group-by thread,function --limit 2",
     "report symbols",
     "report source",
     "report asm",

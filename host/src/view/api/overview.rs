@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::Api;
 use super::scope::Scope;
+use crate::profile::ANY_JIT_MAP;
 use crate::query::{Field, GroupId, Mark, Metric};
 use crate::report::{self, Format, Output};
 use crate::summary::Summary;
@@ -31,6 +32,8 @@ pub struct Overview {
     varying: Vec<&'static str>,
     /// The modules in user space, hottest first.
     modules: Vec<String>,
+    /// The most CPUs that can have been busy. Samples only estimate that, and in short spans may overshoot it.
+    most_busy_cpus: u64,
 }
 
 /// Labelled lines, as `report summary` prints them.
@@ -69,6 +72,10 @@ impl Api {
         let mut modules: Vec<_> = profile.meta().modules.iter().collect();
         modules.retain(|info| !info.module.kind.is_kernel());
         modules.sort_by_key(|info| Reverse(info.self_weight));
+        let modules = modules.iter().map(|info| info.module.name()).chain([ANY_JIT_MAP.into()]);
+        let cpus = run.starts().map(|start| u64::from(start.target.logical_cpus)).sum::<u64>();
+        let threads = profile.columns().threads.len() as u64;
+        let most_busy_cpus = if cpus > 0 { cpus.min(threads) } else { threads };
         let keys = [("process", Field::Pid), ("rank", Field::Rank), ("host", Field::Host)];
         let mut sections = vec![Section::new("Whole run", report::figures(&summary))];
         for section in report::sections(&summary.metrics) {
@@ -87,7 +94,8 @@ impl Api {
             pauses: pauses.collect(),
             metrics: Metric::available(profile).into_iter().map(metric).collect(),
             varying: keys.into_iter().filter(|&(_, field)| self.varies(field)).map(|(key, _)| key).collect(),
-            modules: modules.iter().map(|info| printable_name(&info.module.name()).into_owned()).collect(),
+            modules: modules.map(|name| printable_name(&name).into_owned()).collect(),
+            most_busy_cpus,
         })
     }
 

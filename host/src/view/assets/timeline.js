@@ -131,13 +131,8 @@ export function startTimeline(overview) {
     const legend =
       layers.length > 1 &&
       el('span', 'legend', ...layers.map((it) => el('span', {}, el('i', `swatch ${it}`), LAYER_TITLES[it])));
-    const scale =
-      isTime &&
-      el(
-        'span',
-        'figure',
-        `peak ${(peak(summed) / bucket_ns).toFixed(1)} ${state.metric === 'cpu' ? 'CPUs' : 'threads'}`,
-      );
+    const [most, unit] = state.metric === 'cpu' ? [overview.most_busy_cpus, 'CPUs'] : [Infinity, 'threads'];
+    const scale = isTime && el('span', 'figure', `peak ${Math.min(peak(summed) / bucket_ns, most).toFixed(1)} ${unit}`);
     fill(
       allLane,
       el('div', 'title', el('span', 'name', 'All'), scale, legend),

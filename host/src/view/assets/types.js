@@ -16,6 +16,7 @@
  * @property {{name: string, is_time: boolean}[]} metrics
  * @property {string[]} varying
  * @property {string[]} modules
+ * @property {number} most_busy_cpus
  *
  * @typedef {Label & {totals: number[], amounts: number[][]}} Lane
  * @typedef {object} Timeline
