@@ -60,6 +60,9 @@ fn workers_share_the_rows_of_their_functions() {
     let hottest = &sandbox.report("hotspots")[0];
     assert_eq!((hottest["function"].as_str(), hottest["module"].as_str()), (Some(NAME), Some("perf-PID.map")));
     assert!(hottest["self_s"].as_f64().unwrap() > 0.3, "{hottest}");
+    collect_in_container(&sandbox, "./jit 0.2 & ./jit 0.2 none; wait");
+    let named = sandbox.report(&format!("hotspots --filter module=perf-PID.map --filter 'function={NAME}'"));
+    assert!(named[0]["module"].as_str().is_some_and(|module| module != "perf-PID.map"), "{named}");
 }
 
 #[test]

@@ -78,8 +78,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn regression(before: &Selection, after: &Selection, changes: &[Change], allowed: f64) -> Option<String> {
     // Work that was not done is no gain.
-    let exit_codes = [before, after].map(|side| side.profile().run().exit().map_or(0, Exit::code));
-    if exit_codes[1] != exit_codes[0] && findings::has_failed(&findings::of_run(after.profile().run())) {
+    let [earlier, later] = [before, after]
+        .map(|side| side.profile().run())
+        .map(|run| findings::has_failed(&findings::of_run(run)).then(|| run.exit().map(Exit::code)));
+    if later.is_some() && later != earlier {
         return Some("the later workload failed, so its times prove nothing".to_owned());
     }
     let whole = before.whole();

@@ -97,9 +97,11 @@ impl Tables {
         sites: &[Site],
         threads: &[(u32, raw::Thread)],
     ) -> Result<Self> {
-        let has_several_maps = modules.iter().filter(|module| module.kind == ModuleKind::Jit).count() > 1;
+        let answers = resolve(symbolizer, &modules, sites);
+        let maps = modules.iter().zip(&answers).filter(|(module, (_, names))| names.status.is_read_map(module));
+        let has_several_maps = maps.count() > 1;
         let mut interner = Interner { has_several_maps, ..Interner::default() };
-        let answers = modules.iter().zip(resolve(symbolizer, &modules, sites));
+        let answers = modules.iter().zip(answers);
         let named: Vec<_> =
             answers.map(|(module, (addresses, names))| interner.module(module, addresses, names)).collect();
         let threads: Vec<_> = threads.iter().map(|(stream, thread)| interner.thread(*stream, thread)).collect();

@@ -63,6 +63,8 @@ pub(super) fn interpreted(meta: &Meta) -> Option<Finding> {
          functions into the stacks, and `prof report hotspots --sort total` ranks them.",
         100.0 * part
     );
-    (part >= MIN_SHARE && weight >= MIN_WEIGHT && meta.generated_modules().is_empty())
-        .then(|| Finding::new("interpreted-code", message))
+    (part >= MIN_SHARE
+        && weight >= MIN_WEIGHT
+        && !meta.modules.iter().any(|info| info.status.is_read_map(&info.module)))
+    .then(|| Finding::new("interpreted-code", message))
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use clap::ValueEnum;
 
 use super::{Field, GroupId, Key, Value, name};
-use crate::profile::{Columns, Run};
+use crate::profile::{ANY_JIT_MAP, Columns, Run};
 
 /// `KEY=VALUE` or `KEY!=VALUE`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -101,7 +101,8 @@ impl Filter {
                 matches!(value(Field::Function), Value::Text(function) if name::matches(function, wanted))
             }
             Subject::Key(Key::Module) => {
-                value(Field::Module) == Value::Text(wanted.rsplit('/').next().unwrap_or(wanted))
+                let wanted = wanted.rsplit('/').next().unwrap_or(wanted);
+                matches!(value(Field::Module), Value::Text(module) if module == wanted || wanted == ANY_JIT_MAP && name::is_jit_map(module))
             }
             Subject::Key(Key::SourceFile) => is_file(wanted),
             Subject::Key(Key::SourceLine) => file_and_line(wanted)

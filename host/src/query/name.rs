@@ -38,6 +38,10 @@ pub fn is_address(function: &str, module: &str) -> bool {
     function.strip_prefix(module).is_some_and(|rest| rest.starts_with("+0x"))
 }
 
+pub fn is_jit_map(module: &str) -> bool {
+    module.starts_with("perf-") && module.ends_with(".map")
+}
+
 /// `f()` for `f() const &`, and `f` for what is left of Rust's `f::<T>`.
 fn without_qualifiers(mut name: &str) -> &str {
     while let Some(rest) = [" const", " volatile", " &&", " &", "::"].iter().find_map(|it| name.strip_suffix(it)) {
@@ -68,8 +72,8 @@ pub fn scripted(name: &str) -> Option<&str> {
 /// The file in a name that [`scripted`] knows.
 pub(super) fn script(name: &str) -> Option<&str> {
     let place = name[name.substr_range(scripted(name)?)?.end..].trim_start_matches([' ', ':']);
-    let is_position = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b':');
-    Some(place.match_indices(':').find(|&(at, _)| is_position(&place[at..])).map_or(place, |(at, _)| &place[..at]))
+    let digits = place.trim_end_matches(|c: char| c.is_ascii_digit() || c == ':').len();
+    Some(place[digits..].find(':').map_or(place, |colon| &place[..digits + colon]))
 }
 
 /// `A::go` and `Trait::go` for `<A as Trait>::go` and `m::<impl Trait for A>::go`.
@@ -115,7 +119,7 @@ pub fn shorten(function: &str, width: usize) -> Cow<'_, str> {
     }
     name = collapse(&name, ('(', ')'), 0, Some(ELLIPSIS));
     if !fits(&name) {
-        name = without_paths_of_owners(&name);
+        name = without_path_of_trait(&name).unwrap_or(name);
     }
     if name.contains([':', '.', '+']) {
         // What is left of a scope may be no more than `…>`.
@@ -132,14 +136,12 @@ pub fn shorten(function: &str, width: usize) -> Cow<'_, str> {
     Cow::Owned(format!("{start}{}", keep_end(end, width - measure_text_width(&start))))
 }
 
-/// `<A as Trait>::go` for Rust's `<m::A as n::Trait>::go`, and the like for `m::<impl n::Trait for A>::go`.
-fn without_paths_of_owners(name: &str) -> String {
-    let start = if name.starts_with('<') { Some(0) } else { name.find("<impl ") };
-    let Some((owners, method)) = start.and_then(|start| name[start + 1..].split_once(">::")) else {
-        return name.to_owned();
-    };
-    let words: Vec<&str> = owners.split(' ').filter_map(|word| word.rsplit("::").next()).collect();
-    format!("<{}>::{method}", words.join(" "))
+/// `<m::A as Trait>::go` for Rust's `<m::A as n::Trait>::go`, and the like for `<impl n::Trait for m::A>::go`.
+fn without_path_of_trait(name: &str) -> Option<String> {
+    let (before, rest) =
+        [" as ", "<impl "].iter().find_map(|word| Some(name.split_at(name.find(word)? + word.len())))?;
+    let path = &rest[..rest.find([' ', '<', '>'])?];
+    Some(format!("{before}{}", &rest[path.rfind("::")? + 2..]))
 }
 
 /// Fits `text` into `width` cells by cutting its start.
@@ -221,8 +223,11 @@ mod tests {
     fn a_narrow_name_keeps_what_tells_it_apart() {
         assert_eq!(shorten("std::operator>><char, std::allocator<char> >(std::istream&)", 20), "…d::operator>><…>(…)");
         assert_eq!(shorten("std::basic_string<char>::_M_data() const", 20), "…::_M_data() const");
-        assert_eq!(shorten("<alloc::string::String as core::cmp::PartialEq>::eq", 30), "<String as PartialEq>::eq");
-        assert_eq!(shorten("core::num::<impl core::fmt::Display for u32>::fmt", 30), "<impl Display for u32>::fmt");
+        assert_eq!(
+            shorten("<alloc::string::String as core::cmp::PartialEq>::eq", 33),
+            "…string::String as PartialEq>::eq"
+        );
+        assert_eq!(shorten("core::num::<impl core::fmt::Display for u32>::fmt", 30), "…::<impl Display for u32>::fmt");
         assert_eq!(shorten("app::a_long_function::{{closure}}", 22), "…function::{{closure}}");
         assert_eq!(shorten("__memcpy_avx_unaligned_erms", 20), "__memcpy_a…gned_erms");
         assert_eq!(shorten("regexp/syntax.(*parser).parseClass", 12), "….parseClass");

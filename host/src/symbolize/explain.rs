@@ -22,7 +22,7 @@ pub fn explain(module: &Module, status: &ModuleStatus, outcome: &Outcome) -> Opt
     let problem = |otherwise: &str| module.problem.clone().unwrap_or_else(|| otherwise.to_owned());
     let (cause, remedy) = match module.kind {
         // The whole system includes it, and users have no debug file for it.
-        ModuleKind::Elf if module.name().contains("prof-agent") => return None,
+        ModuleKind::Elf if module.name().trim_prefix("memfd:").starts_with("prof-agent") => return None,
         ModuleKind::Jit if outcome.all_named => return None,
         ModuleKind::Jit if outcome.has_file => {
             (problem("its map omits this code"), "write the map from the start, and for all code".into())

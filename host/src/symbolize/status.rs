@@ -1,5 +1,6 @@
 //! How well a module could be named, and why.
 
+use prof_protocol::{Module, ModuleKind};
 use serde::{Deserialize, Serialize};
 
 use crate::locate::Rejected;
@@ -39,4 +40,11 @@ pub struct ModuleStatus {
     pub cause: Option<String>,
     /// What would supply them.
     pub remedy: Option<String>,
+}
+
+impl ModuleStatus {
+    /// Whether `module` is generated code that has a map.
+    pub fn is_read_map(&self, module: &Module) -> bool {
+        module.kind == ModuleKind::Jit && self.status != Status::None
+    }
 }

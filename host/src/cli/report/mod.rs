@@ -10,8 +10,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use super::finalize::ProfileArgs;
+use crate::profile::Function;
 use crate::query::annotate::SourceFiles;
-use crate::query::{Field, Filter, Group, Key, Metric, Selection, Subject, Value};
+use crate::query::{Field, Filter, GroupId, Key, Metric, Selection, Subject, Value};
 use crate::report::{self, Format, Order};
 use crate::summary::Summary;
 use crate::symbolize::Symbolizer;
@@ -149,10 +150,14 @@ fn functions_to_annotate(selection: &Selection, wanted: Option<&str>, report: Re
     let Some(wanted) = wanted else {
         let columns = selection.profile().columns();
         let groups = selection.own_groups(&[Key::Function]);
-        let has_lines =
-            |group: &&Group| Field::File.value(&columns, selection.profile().run(), group.id) != Value::Unknown;
-        let with_source = groups.iter().filter(|_| report == Report::Source).filter(has_lines);
-        let Some(hottest) = with_source.chain(&groups).find_map(|it| it.id.function(&columns)) else {
+        let mut functions = groups.iter().filter_map(|group| Some((group.id.function(&columns)?, group.id)));
+        // Few users have the kernel's source, or mean to read it.
+        let is_readable = |&(function, id): &(u32, GroupId)| {
+            report != Report::Source
+                || columns.functions[function as usize].kind != Function::KERNEL
+                || Field::File.value(&columns, selection.profile().run(), id) != Value::Unknown
+        };
+        let Some((hottest, _)) = functions.clone().find(is_readable).or_else(|| functions.next()) else {
             bail!("there is no sampled function to show; `prof report summary` says why");
         };
         return Ok(vec![hottest]);

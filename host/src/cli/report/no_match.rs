@@ -1,5 +1,6 @@
 //! Why a filter or a function's name finds nothing.
 
+use crate::profile::ANY_JIT_MAP;
 use crate::query::{Key, Selection, Subject, finder, name, seconds};
 use crate::ui;
 
@@ -22,6 +23,12 @@ fn hint(selection: &Selection) -> String {
     }
     if let Some(filter) = on_function().find(|filter| !filter.subject.is_stack()) {
         return format!("to keep what a function calls too, use --filter stack={}", ui::shell_word(&filter.value));
+    }
+    if wanted().any(|it| it.subject == Subject::Key(Key::Module) && name::is_jit_map(&it.value)) {
+        return format!(
+            "the maps of several processes are all {ANY_JIT_MAP}, and a script's functions may have only total time; \
+             try --filter process=PID, and `prof report hotspots --sort total`"
+        );
     }
     match (query.time.and(selection.profile().run().elapsed_ns()), wanted().find(|it| !it.subject.is_stack())) {
         (Some(elapsed_ns), _) => format!("the run took {:.3} s", seconds(elapsed_ns)),

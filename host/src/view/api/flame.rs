@@ -140,7 +140,8 @@ fn caption(function: &str, cells: usize) -> String {
     if cells < MIN_CAPTION_CELLS {
         return String::new();
     }
-    let bare = name::scripted(function).map_or_else(|| name::bare(function), str::to_owned);
+    let bare = name::scripted(function)
+        .map_or_else(|| name::bare(function), |own| if own.is_empty() { "(anonymous)" } else { own }.to_owned());
     let bare = Some(bare.trim_end_matches(" const").trim_end_matches("::")).filter(|it| !it.is_empty());
     let bare = ui::printable_name(bare.unwrap_or(function));
     let mut rest = &*bare;

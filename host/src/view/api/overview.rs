@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::Api;
 use super::scope::Scope;
-use crate::profile::ANY_JIT_MAP;
+use crate::profile::{ANY_JIT_MAP, ModuleInfo};
 use crate::query::{Field, GroupId, Mark, Metric};
 use crate::report::{self, Format, Output};
 use crate::summary::Summary;
@@ -72,7 +72,9 @@ impl Api {
         let mut modules: Vec<_> = profile.meta().modules.iter().collect();
         modules.retain(|info| !info.module.kind.is_kernel());
         modules.sort_by_key(|info| Reverse(info.self_weight));
-        let modules = modules.iter().map(|info| info.module.name()).chain([ANY_JIT_MAP.into()]);
+        let modules = modules.iter().flat_map(|ModuleInfo { module, status, .. }| {
+            [module.name()].into_iter().chain(status.is_read_map(module).then_some(ANY_JIT_MAP.into()))
+        });
         let cpus = run.starts().map(|start| u64::from(start.target.logical_cpus)).sum::<u64>();
         let threads = profile.columns().threads.len() as u64;
         let most_busy_cpus = if cpus > 0 { cpus.min(threads) } else { threads };
