@@ -37,6 +37,12 @@ use prof_protocol::{AgentMessage, HostMessage};
 
 use host::Host;
 
+/// The `malloc` that Zig links keeps a free list for each thread. The agent frees on one thread what it allocated on
+/// another, so with that its memory would grow for as long as it runs.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 fn main() -> ExitCode {
     let Err(error) = run(&env::args_os().skip(1).collect::<Vec<_>>()) else { return ExitCode::SUCCESS };
     eprintln!("prof-agent: {error:#}");
